@@ -1,0 +1,22 @@
+//! The command line: turns flags into requests, and results into text and an exit status.
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Configures a host from CloudFormation metadata, and signals the result.
+#[derive(Parser)]
+#[command(name = "cfn-agent", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+}
+
+pub fn main() -> ExitCode {
+    match Cli::parse().command {
+    }
+}

@@ -1,0 +1,5 @@
+//! Configures a host from CloudFormation metadata, and signals the result.
+//!
+//! Data flows one way: command line, metadata, typed config, plan, host, journal, report and signal.
+
+pub mod cli;
