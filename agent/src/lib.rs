@@ -3,3 +3,4 @@
 //! Data flows one way: command line, metadata, typed config, plan, host, journal, report and signal.
 
 pub mod cli;
+pub mod nss;

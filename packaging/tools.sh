@@ -1,0 +1,49 @@
+# shellcheck shell=bash
+# How the build and test scripts get their tools. To be sourced.
+
+CACHE=${CFN_AGENT_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/cfn-agent}
+
+die() {
+    echo "${0##*/}: $*" >&2
+    exit 1
+}
+
+# Installs those of the named packages that are missing. Without root it only says which they are.
+need_debian_packages() {
+    local name missing=()
+    for name; do
+        [ "$(dpkg-query -W -f '${db:Status-Status}' "$name" 2>/dev/null)" = installed ] || missing+=("$name")
+    done
+    [ ${#missing[@]} != 0 ] || return 0
+    [ "$(id -u)" = 0 ] || die "install these Debian packages first: ${missing[*]}"
+    apt-get -qq update
+    DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600 install --no-install-recommends \
+        "${missing[@]}" >/dev/null
+}
+
+# cached NAME COMMAND...: has COMMAND fill the folder $CACHE/NAME, its last argument, unless it once did so to the end.
+cached() (
+    folder=$CACHE/$1
+    shift
+    mkdir -p "$CACHE"
+    exec 9>"$folder.lock"
+    flock 9
+    [ ! -e "$folder.done" ] || exit 0
+    rm -rf --one-file-system "$folder"
+    "$@" "$folder" 9>&-
+    touch "$folder.done"
+)
+
+debian_arch() {
+    case $1 in
+    x86_64) echo amd64 ;;
+    aarch64) echo arm64 ;;
+    esac
+}
+
+# run_built ARCH ARGUMENT...: runs dist/ARCH/cfn-agent, under qemu if it is another machine's.
+run_built() {
+    local emulator=()
+    [ "$1" = "$(uname -m)" ] || emulator=("qemu-$1-static")
+    "${emulator[@]}" "dist/$1/cfn-agent" "${@:2}"
+}
