@@ -3,4 +3,8 @@
 //! Data flows one way: command line, metadata, typed config, plan, host, journal, report and signal.
 
 pub mod cli;
+pub mod config;
+pub mod json;
 pub mod nss;
+pub mod plan;
+pub mod secrets;

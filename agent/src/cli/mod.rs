@@ -13,10 +13,8 @@ pub struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {
-}
+enum Command {}
 
 pub fn main() -> ExitCode {
-    match Cli::parse().command {
-    }
+    match Cli::parse().command {}
 }

@@ -1,0 +1,186 @@
+//! The `commands` and `teardown` sections.
+
+use std::fmt;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use serde_json::Value;
+
+use super::Severity;
+use super::reader::{Object, Reader};
+
+const KEYS: &[&str] = &[
+    "command",
+    "env",
+    "cwd",
+    "test",
+    "ignoreErrors",
+    "waitAfterCompletion",
+    "timeout",
+    "retries",
+    "runas",
+    "defaults",
+];
+const MOST_RETRIES: u32 = 100;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum CommandLine {
+    /// Given to `/bin/sh -c`.
+    Shell(String),
+    /// Run as it is. Never empty.
+    Argv(Vec<String>),
+}
+
+impl fmt::Display for CommandLine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Shell(text) => f.write_str(text),
+            Self::Argv(words) => write!(f, "['{}']", words.join("', '")),
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Command {
+    pub name: String,
+    /// `None` only beside `defaults`, whose output may supply the command.
+    pub invocation: Option<Invocation>,
+    /// A program that prints default attributes as JSON.
+    pub defaults: Option<CommandLine>,
+    /// The entry as written: merged with the defaults, and recorded for teardown.
+    pub written: Value,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Invocation {
+    pub line: CommandLine,
+    /// Replaces the whole environment, unless it is empty.
+    pub env: Vec<(String, String)>,
+    pub cwd: Option<String>,
+    pub test: Option<CommandLine>,
+    pub run_as: Option<String>,
+    pub ignore_errors: bool,
+    /// `waitAfterCompletion: forever`.
+    pub reboots: bool,
+    pub timeout: Option<Duration>,
+    pub retries: u32,
+}
+
+impl Command {
+    /// Reads one entry outside any config, failing at its first error.
+    pub fn from_json(name: &str, value: &Value) -> Result<Self> {
+        let mut reader = Reader::default();
+        let command = reader.at(name, |reader| read(reader, name, value));
+        let problems = reader.into_problems();
+        match (command, problems.iter().find(|problem| problem.severity == Severity::Error)) {
+            (_, Some(problem)) => bail!("{problem}"),
+            (Some(command), None) => Ok(command),
+            (None, None) => bail!("{name} is not a command"),
+        }
+    }
+
+    /// The entry laid over what its `defaults` program printed; `env` is merged name by name.
+    pub fn over_defaults(&self, mut defaults: Object) -> Result<Self> {
+        for (key, value) in self.written.as_object().into_iter().flatten() {
+            match (key.as_str(), defaults.get_mut(key), value) {
+                ("env", Some(Value::Object(merged)), Value::Object(own)) => {
+                    merged.extend(own.clone())
+                }
+                _ => drop(defaults.insert(key.clone(), value.clone())),
+            }
+        }
+        defaults.remove("defaults");
+        Self::from_json(&self.name, &Value::Object(defaults))
+    }
+}
+
+pub(super) fn read(reader: &mut Reader, name: &str, value: &Value) -> Option<Command> {
+    if value.is_string() || value.is_array() {
+        reader.wrong_type("a mapping", value).fix("put it under a `command` key");
+        return None;
+    }
+    let attributes = reader.object(value)?;
+    reader.known_keys(
+        attributes,
+        KEYS,
+        &[("environment", "env"), ("user", "runas"), ("condition", "test"), ("cmd", "command")],
+    );
+    let defaults = reader.field(attributes, "defaults", read_line);
+    let invocation = read_invocation(reader, attributes);
+    if defaults.is_none() && attributes.get("command").is_none_or(Value::is_null) {
+        reader.error(
+            "missing-key",
+            format!("{name} does not specify the 'command' attribute, which is required"),
+        );
+    }
+    (invocation.is_some() || defaults.is_some()).then(|| Command {
+        name: name.to_owned(),
+        invocation,
+        defaults,
+        written: value.clone(),
+    })
+}
+
+fn read_invocation(reader: &mut Reader, attributes: &Object) -> Option<Invocation> {
+    let line = attributes.get("command").filter(|line| !line.is_null());
+    let wait = attributes.get("waitAfterCompletion").and_then(Value::as_str);
+    Some(Invocation {
+        env: reader.section(attributes, "env", read_variable),
+        cwd: reader.field(attributes, "cwd", Reader::text),
+        test: reader.field(attributes, "test", read_line),
+        run_as: reader
+            .field(attributes, "runas", |r, user| r.text(user).and_then(|user| r.name(&user))),
+        ignore_errors: reader.boolean(attributes, "ignoreErrors").unwrap_or(false),
+        reboots: wait.is_some_and(|wait| wait.trim().eq_ignore_ascii_case("forever")),
+        timeout: reader.extension(|r| r.field(attributes, "timeout", read_timeout)),
+        retries: reader.extension(|r| r.field(attributes, "retries", read_retries)).unwrap_or(0),
+        line: reader.at("command", |r| read_line(r, line?))?,
+    })
+}
+
+fn read_line(reader: &mut Reader, value: &Value) -> Option<CommandLine> {
+    if !value.is_array() {
+        return reader.text(value).map(CommandLine::Shell);
+    }
+    let words = reader.texts(value);
+    if words.is_empty() {
+        reader.error("bad-value", "the list names no program");
+        return None;
+    }
+    Some(CommandLine::Argv(words))
+}
+
+fn read_variable(reader: &mut Reader, name: &str, value: &Value) -> Option<(String, String)> {
+    if name.contains('=') {
+        reader.error("bad-name", "the name of a variable cannot contain `=`");
+        return None;
+    }
+    Some((reader.without_nul(name)?.to_owned(), reader.text(value)?))
+}
+
+fn read_timeout(reader: &mut Reader, value: &Value) -> Option<Duration> {
+    let text = reader.text(value)?;
+    let seconds = text
+        .trim()
+        .parse()
+        .ok()
+        .filter(|seconds| *seconds > 0.0 && *seconds <= f64::from(u32::MAX));
+    if seconds.is_none() {
+        reader
+            .error("bad-value", format!("`{text}` is not a number of seconds above 0"))
+            .fix("write the seconds alone, such as `90`");
+    }
+    seconds.map(Duration::from_secs_f64)
+}
+
+fn read_retries(reader: &mut Reader, value: &Value) -> Option<u32> {
+    let retries = reader.whole_number(value)?;
+    if retries > MOST_RETRIES {
+        reader.error(
+            "bad-value",
+            format!("{retries} retries are more than the limit of {MOST_RETRIES}"),
+        );
+        return None;
+    }
+    Some(retries)
+}

@@ -1,0 +1,289 @@
+//! JSON as the original tools read and write it, and its canonical digest.
+
+use std::fmt::Write as _;
+
+use anyhow::{Result, bail};
+use serde_json::{Number, Value};
+use sha2::{Digest, Sha256};
+
+/// Parses a file as editors save it: UTF-8 with or without a byte-order mark, or UTF-16 with one.
+pub fn parse(bytes: &[u8]) -> Result<Value> {
+    let from_utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        let units: Vec<u16> = rest.as_chunks().0.iter().copied().map(unit).collect();
+        match String::from_utf16(&units) {
+            Ok(text) => Ok(serde_json::from_str(&text)?),
+            Err(_) => bail!("the text is marked as UTF-16 but is not"),
+        }
+    };
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => from_utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => from_utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => Ok(serde_json::from_slice(rest)?),
+    }
+}
+
+/// Whether Python takes the value for false. The original treats such values as absent.
+pub fn is_empty(value: &Value) -> bool {
+    match value {
+        Value::Null => true,
+        Value::Bool(flag) => !flag,
+        Value::Number(number) => number.as_f64() == Some(0.0),
+        Value::String(text) => text.is_empty(),
+        Value::Array(items) => items.is_empty(),
+        Value::Object(entries) => entries.is_empty(),
+    }
+}
+
+/// Follows a path such as `a.b\.c` through objects. `\.` is a dot within a key.
+pub fn lookup<'a>(root: &'a Value, path: &str) -> Option<&'a Value> {
+    let mut value = root;
+    let mut key = String::new();
+    for part in path.split('.') {
+        if let Some(start) = part.strip_suffix('\\') {
+            key.push_str(start);
+            key.push('.');
+        } else {
+            key.push_str(part);
+            value = value.as_object()?.get(&std::mem::take(&mut key))?;
+        }
+    }
+    match key.strip_suffix('.') {
+        // The path's last backslash had no dot to escape.
+        Some(start) => value.as_object()?.get(&format!("{start}\\")),
+        None => Some(value),
+    }
+}
+
+/// What Python's `json.dumps(value)` gives.
+pub fn one_line(value: &Value) -> String {
+    let mut text = String::new();
+    write_value(&mut text, value, None);
+    text
+}
+
+/// What Python's `json.dumps(value, indent=4)` gives.
+pub fn indented(value: &Value) -> String {
+    let mut text = String::new();
+    write_value(&mut text, value, Some(0));
+    text
+}
+
+fn write_value(out: &mut String, value: &Value, depth: Option<usize>) {
+    match value {
+        Value::String(text) => write_string(out, text),
+        Value::Number(number) => out.push_str(&number_text(number)),
+        Value::Array(items) => {
+            write_container(out, ['[', ']'], items.iter().map(|v| (None, v)), depth);
+        }
+        Value::Object(entries) => {
+            let entries = entries.iter().map(|(k, v)| (Some(k.as_str()), v));
+            write_container(out, ['{', '}'], entries, depth);
+        }
+        Value::Null | Value::Bool(_) => out.push_str(&value.to_string()),
+    }
+}
+
+fn write_container<'a>(
+    out: &mut String,
+    [open, close]: [char; 2],
+    entries: impl Iterator<Item = (Option<&'a str>, &'a Value)>,
+    depth: Option<usize>,
+) {
+    let new_line = |out: &mut String, depth: usize| {
+        out.push('\n');
+        out.extend(std::iter::repeat_n("    ", depth));
+    };
+    out.push(open);
+    let mut empty = true;
+    for (key, value) in entries {
+        if !empty {
+            out.push_str(if depth.is_some() { "," } else { ", " });
+        }
+        empty = false;
+        if let Some(depth) = depth {
+            new_line(out, depth + 1);
+        }
+        if let Some(key) = key {
+            write_string(out, key);
+            out.push_str(": ");
+        }
+        write_value(out, value, depth.map(|depth| depth + 1));
+    }
+    if let (Some(depth), false) = (depth, empty) {
+        new_line(out, depth);
+    }
+    out.push(close);
+}
+
+fn write_string(out: &mut String, text: &str) {
+    out.push('"');
+    for character in text.chars() {
+        match character {
+            '"' => out.push_str("\\\""),
+            '\\' => out.push_str("\\\\"),
+            '\n' => out.push_str("\\n"),
+            '\r' => out.push_str("\\r"),
+            '\t' => out.push_str("\\t"),
+            '\u{8}' => out.push_str("\\b"),
+            '\u{c}' => out.push_str("\\f"),
+            ' '..='~' => out.push(character),
+            _ => {
+                for unit in character.encode_utf16(&mut [0; 2]) {
+                    let _ = write!(out, "\\u{unit:04x}");
+                }
+            }
+        }
+    }
+    out.push('"');
+}
+
+/// A number as Python prints it: exponents have a sign and at least two digits.
+pub fn number_text(number: &Number) -> String {
+    let Some(float) = number.as_f64().filter(|_| number.is_f64()) else {
+        return number.to_string();
+    };
+    let text = format!("{float:?}");
+    match text.split_once('e') {
+        Some((digits, exponent)) => match exponent.strip_prefix('-') {
+            Some(exponent) => format!("{digits}e-{exponent:0>2}"),
+            None => format!("{digits}e+{exponent:0>2}"),
+        },
+        None => text,
+    }
+}
+
+/// SHA-256 of a value's meaning, in hex: key order, spacing and escapes play no part.
+///
+/// Digests are kept in journals and images, so the encoding must never change.
+pub fn digest(value: &Value) -> String {
+    let mut hash = Sha256::new();
+    feed(&mut hash, value);
+    hex(&hash.finalize())
+}
+
+fn feed(hash: &mut Sha256, value: &Value) {
+    let mut tagged = |tag: &str, length: usize, text: &str| {
+        hash.update(format!("{tag}{length}:"));
+        hash.update(text);
+    };
+    match value {
+        Value::String(text) => tagged("s", text.len(), text),
+        Value::Array(items) => {
+            tagged("a", items.len(), "");
+            items.iter().for_each(|item| feed(hash, item));
+        }
+        Value::Object(entries) => {
+            tagged("o", entries.len(), "");
+            let mut entries: Vec<_> = entries.iter().collect();
+            entries.sort_by_key(|(key, _)| *key);
+            for (key, value) in entries {
+                hash.update(format!("s{}:{key}", key.len()));
+                feed(hash, value);
+            }
+        }
+        Value::Null | Value::Bool(_) | Value::Number(_) => {
+            let text = one_line(value);
+            tagged("v", text.len(), &text);
+        }
+    }
+}
+
+/// Lower-case hex, as digests are written.
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+    use serde_json::json;
+
+    use super::*;
+
+    pub(crate) fn seeded() -> ProptestConfig {
+        ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        }
+    }
+
+    /// Any JSON whose keys and strings come from `words`.
+    pub(crate) fn values(words: BoxedStrategy<String>) -> impl Strategy<Value = Value> {
+        let scalar = prop_oneof![
+            1 => Just(Value::Null),
+            1 => any::<bool>().prop_map(Value::from),
+            1 => any::<i64>().prop_map(Value::from),
+            1 => any::<f64>().prop_map(Value::from),
+            4 => words.clone().prop_map(Value::from),
+        ];
+        scalar.prop_recursive(5, 48, 5, move |inner| {
+            prop_oneof![
+                1 => prop::collection::vec(inner.clone(), 0..4).prop_map(Value::from),
+                3 => prop::collection::vec((words.clone(), inner), 0..5).prop_map(Value::from_iter),
+            ]
+        })
+    }
+
+    /// The same meaning with every object's keys in the opposite order.
+    pub(crate) fn reordered(value: &Value) -> Value {
+        match value {
+            Value::Array(items) => items.iter().map(reordered).collect(),
+            Value::Object(entries) => {
+                let entries = entries.iter().rev();
+                entries.map(|(k, v)| (k.clone(), reordered(v))).collect()
+            }
+            scalar => scalar.clone(),
+        }
+    }
+
+    #[test]
+    fn writes_as_python_does() {
+        let value = json!({"z": [1, 1.0, 1e16, 1.5e-7, null], "é": "😀\u{7f}/\n", "e": {}});
+        assert_eq!(
+            one_line(&value),
+            r#"{"z": [1, 1.0, 1e+16, 1.5e-07, null], "\u00e9": "\ud83d\ude00\u007f/\n", "e": {}}"#
+        );
+        assert_eq!(
+            indented(&json!({"a": [1, []], "b": {}})),
+            "{\n    \"a\": [\n        1,\n        []\n    ],\n    \"b\": {}\n}"
+        );
+    }
+
+    #[test]
+    fn looks_up_keys_with_dots_and_backslashes() {
+        let value = json!({"a.b": {"c": 1}, "d\\e": 2, "f\\": 3, "list": [4]});
+        assert_eq!(lookup(&value, r"a\.b.c"), Some(&json!(1)));
+        assert_eq!(lookup(&value, r"d\e"), Some(&json!(2)));
+        assert_eq!(lookup(&value, r"f\"), Some(&json!(3)));
+        assert_eq!(lookup(&value, "list.0"), None);
+    }
+
+    #[test]
+    fn reads_what_windows_editors_save() {
+        let utf16: Vec<u8> =
+            "\u{feff}[\"é\"]\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+        assert_eq!(parse(&utf16).unwrap(), json!(["é"]));
+        assert_eq!(parse("\u{feff}[\"é\"]".as_bytes()).unwrap(), json!(["é"]));
+    }
+
+    #[test]
+    fn the_digest_has_a_fixed_encoding() {
+        let expected = Sha256::digest("o2:s1:aa2:v1:1s1:1s1:bv4:true");
+        assert_eq!(digest(&json!({"b": true, "a": [1, "1"]})), hex(&expected));
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn writing_keeps_the_meaning(value in values(".{0,6}".boxed())) {
+            for text in [one_line(&value), indented(&reordered(&value))] {
+                let again = parse(text.as_bytes()).unwrap();
+                prop_assert_eq!(digest(&again), digest(&value));
+                prop_assert_eq!(&again, &value);
+            }
+        }
+    }
+}
