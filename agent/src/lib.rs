@@ -8,3 +8,4 @@ pub mod json;
 pub mod nss;
 pub mod plan;
 pub mod secrets;
+pub mod template;

@@ -1,5 +1,8 @@
 //! The command line: turns flags into requests, and results into text and an exit status.
 
+mod render;
+mod template_args;
+
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -13,8 +16,13 @@ pub struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Print a resource's metadata as the stack would deliver it
+    Render(render::Args),
+}
 
 pub fn main() -> ExitCode {
-    match Cli::parse().command {}
+    match Cli::parse().command {
+        Command::Render(args) => render::main(args),
+    }
 }

@@ -1,0 +1,67 @@
+//! The options of every subcommand that reads a template.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use crate::template::{Source, Template, Values};
+
+#[derive(clap::Args)]
+pub struct TemplateArgs {
+    /// The resource whose metadata to use [default: the only one with an Init block]
+    #[arg(short, long, value_name = "ID")]
+    pub resource: Option<String>,
+
+    #[command(flatten)]
+    pub values: ValueArgs,
+}
+
+#[derive(clap::Args)]
+pub struct ValueArgs {
+    /// A parameter, a pseudo parameter, a resource's Ref, a Resource.Attribute or an export; repeatable
+    #[arg(short = 'p', long = "parameter", value_name = "NAME=VALUE", value_parser = pair)]
+    pairs: Vec<(String, String)>,
+
+    /// A file of parameters, in any of the AWS CLI's formats; -p wins over it
+    #[arg(long = "parameters", value_name = "FILE")]
+    files: Vec<PathBuf>,
+}
+
+impl TemplateArgs {
+    /// Reads the template (`-` is standard input) and the values given for it.
+    pub fn load(&self, path: &Path) -> Result<(Template, Values)> {
+        let template = Template::load(path)?;
+        // Only -p is checked: one file of parameters often serves several templates.
+        self.values.pairs.iter().try_for_each(|(name, _)| template.check_name(name))?;
+        Ok((template, self.values.read()?))
+    }
+}
+
+impl ValueArgs {
+    pub fn read(&self) -> Result<Values> {
+        let mut values = Values::default();
+        for file in &self.files {
+            // The AWS CLI wants this prefix, so people type it.
+            let path = file
+                .to_str()
+                .and_then(|path| path.strip_prefix("file://"))
+                .map_or(file.as_path(), Path::new);
+            values.read(&Source::read(path)?)?;
+        }
+        for (name, value) in &self.pairs {
+            values.set(name, value);
+        }
+        Ok(values)
+    }
+}
+
+fn pair(word: &str) -> Result<(String, String), &'static str> {
+    let in_full =
+        word.strip_prefix("ParameterKey=").and_then(|rest| rest.split_once(",ParameterValue="));
+    match in_full.or_else(|| word.split_once('=')) {
+        Some((name, value)) if !name.trim().is_empty() => {
+            Ok((name.trim().to_owned(), value.to_owned()))
+        }
+        _ => Err("expected NAME=VALUE"),
+    }
+}

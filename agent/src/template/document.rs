@@ -1,0 +1,71 @@
+//! Reads JSON or YAML, told apart by content, within fixed limits.
+
+use std::collections::HashMap;
+
+use super::node::{Entry, Node};
+use super::source::{Fault, Span};
+use super::{json, yaml};
+
+/// Published templates stay under 30.
+pub const MAX_DEPTH: usize = 100;
+/// The most that aliases, loops or the functions of one value may expand to; see [`Node::weight`].
+pub const MAX_EXPANSION: usize = 64 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Document {
+    pub root: Node,
+    pub quirks: Vec<Quirk>,
+}
+
+/// Something that was read without harm, but that the author should hear of.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Quirk {
+    Alias { name: String, span: Span },
+    RepeatedKey { key: String, first: Span, again: Span },
+}
+
+pub fn parse(text: &str) -> Result<Document, Fault> {
+    if looks_like_json(text) { json::parse(text) } else { yaml::parse(text) }
+}
+
+/// YAML may start with a bracket too, but then hardly with a quoted key.
+fn looks_like_json(text: &str) -> bool {
+    let text = text.trim_start();
+    let inside = text.trim_start_matches(|c: char| c == '{' || c == '[' || c.is_whitespace());
+    inside.len() < text.len() && inside.starts_with(['"', '/'])
+}
+
+pub(super) fn check_depth(depth: usize, span: Span) -> Result<(), Fault> {
+    if depth > MAX_DEPTH {
+        return Err(Fault::new(
+            span,
+            format!("nested deeper than the limit of {MAX_DEPTH} levels"),
+        ));
+    }
+    Ok(())
+}
+
+pub(super) fn too_large(what: &str, span: Span) -> Fault {
+    Fault::new(span, format!("{what} expand to more than the limit of {} MiB", MAX_EXPANSION >> 20))
+}
+
+/// A repeated key keeps its first place in the order and its last value.
+pub(super) fn without_repeats(entries: Vec<Entry>, quirks: &mut Vec<Quirk>) -> Vec<Entry> {
+    let mut places = HashMap::new();
+    let mut unique: Vec<Entry> = Vec::with_capacity(entries.len());
+    for entry in entries {
+        let place = *places.entry(entry.key.clone()).or_insert(unique.len());
+        match unique.get_mut(place) {
+            Some(earlier) => {
+                quirks.push(Quirk::RepeatedKey {
+                    key: entry.key.clone(),
+                    first: earlier.key_span,
+                    again: entry.key_span,
+                });
+                *earlier = entry;
+            }
+            None => unique.push(entry),
+        }
+    }
+    unique
+}

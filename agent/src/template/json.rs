@@ -1,0 +1,96 @@
+//! JSON with positions. serde_json hands out each value as a slice of the input, which gives its place.
+
+use std::fmt;
+
+use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+use super::document::{Document, Quirk, check_depth, without_repeats};
+use super::node::{Entry, Kind, Node};
+use super::scalar;
+use super::source::{Fault, Span};
+
+pub fn parse(text: &str) -> Result<Document, Fault> {
+    let mut reader = Reader { text, quirks: Vec::new() };
+    let root = reader.node(reader.decode(text)?, 1)?;
+    Ok(Document { root, quirks: reader.quirks })
+}
+
+struct Reader<'a> {
+    text: &'a str,
+    quirks: Vec<Quirk>,
+}
+
+impl<'a> Reader<'a> {
+    fn node(&mut self, raw: &'a RawValue, depth: usize) -> Result<Node, Fault> {
+        let raw = raw.get();
+        let span = self.span(raw);
+        check_depth(depth, span)?;
+        Ok(match raw.bytes().next() {
+            Some(b'{') => {
+                let mut entries = Vec::new();
+                for (key, value) in self.decode::<Members>(raw)?.0 {
+                    let (key, key_span) = (self.decode(key.get())?, self.span(key.get()));
+                    entries.push(Entry { key, key_span, value: self.node(value, depth + 1)? });
+                }
+                Node::map(span, without_repeats(entries, &mut self.quirks))
+            }
+            Some(b'[') => {
+                let items = self.decode::<Vec<&RawValue>>(raw)?.into_iter();
+                Node::list(
+                    span,
+                    items.map(|item| self.node(item, depth + 1)).collect::<Result<_, _>>()?,
+                )
+            }
+            Some(b'"') => Node::literal(span, self.decode::<String>(raw)?),
+            Some(b'n') => Node { span, kind: Kind::Null },
+            _ => Node::literal(span, scalar::number(raw).unwrap_or_else(|| raw.to_owned())),
+        })
+    }
+
+    fn span(&self, slice: &str) -> Span {
+        let start = slice.as_ptr().addr() - self.text.as_ptr().addr();
+        Span::new(start, start + slice.len())
+    }
+
+    fn decode<T: Deserialize<'a>>(&self, slice: &'a str) -> Result<T, Fault> {
+        serde_json::from_str(slice).map_err(|error| {
+            let earlier_lines = slice.split_inclusive('\n').take(error.line().saturating_sub(1));
+            let offset =
+                earlier_lines.map(str::len).sum::<usize>() + error.column().saturating_sub(1);
+            let start = self.span(slice).start + slice.floor_char_boundary(offset);
+            let message = error.to_string();
+            let cause = match self.text.get(start..) {
+                Some(rest) if rest.starts_with("//") || rest.starts_with("/*") => {
+                    "JSON has no comments"
+                }
+                _ => message.split(" at line ").next().unwrap_or_default(),
+            };
+            Fault::new(Span::new(start, start), format!("not valid JSON: {cause}"))
+        })
+    }
+}
+
+/// The members of an object as written, repeated keys included.
+struct Members<'a>(Vec<(&'a RawValue, &'a RawValue)>);
+
+impl<'de> Deserialize<'de> for Members<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Members(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Members<'de> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(member) = map.next_entry()? {
+            self.0.push(member);
+        }
+        Ok(self)
+    }
+}

@@ -1,0 +1,156 @@
+//! A file's text, places in it, and faults that point at a place.
+
+use std::fmt;
+use std::fs::File;
+use std::io::{self, Read};
+use std::ops::Range;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+
+/// Four times what CloudFormation accepts, since many templates are minified before they are deployed.
+pub const MAX_BYTES: usize = 4 << 20;
+
+/// A range of bytes in a [`Source`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Span {
+    pub start: usize,
+    pub end: usize,
+}
+
+impl Span {
+    pub fn new(start: usize, end: usize) -> Self {
+        Span { start, end }
+    }
+
+    pub fn range(self) -> Range<usize> {
+        self.start..self.end
+    }
+
+    pub fn contains(self, inner: Span) -> bool {
+        self.start <= inner.start && inner.end <= self.end
+    }
+}
+
+/// Something that is wrong with a template, and where.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fault {
+    pub span: Span,
+    pub message: String,
+}
+
+impl Fault {
+    pub fn new(span: Span, message: impl Into<String>) -> Self {
+        Fault { span, message: message.into() }
+    }
+}
+
+/// A line and a column, both from 1. Columns count characters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Position {
+    pub line: usize,
+    pub column: usize,
+}
+
+impl fmt::Display for Position {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.line, self.column)
+    }
+}
+
+/// The text of a file, with the name to show for it. Lines end in `\n`, whatever the file had.
+#[derive(Clone, Debug)]
+pub struct Source {
+    pub name: String,
+    pub text: String,
+}
+
+impl Source {
+    pub fn new(name: impl Into<String>, text: &str) -> Self {
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+        Source { name: name.into(), text }
+    }
+
+    /// Reads a file, or standard input for `-`.
+    pub fn read(path: &Path) -> Result<Self> {
+        let from_stdin = path == Path::new("-");
+        let name = if from_stdin { "stdin".to_owned() } else { path.display().to_string() };
+        let mut bytes = Vec::new();
+        let limit = MAX_BYTES as u64 + 1;
+        if from_stdin {
+            io::stdin().take(limit).read_to_end(&mut bytes)
+        } else {
+            File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes))
+        }
+        .with_context(|| format!("cannot read {name}"))?;
+        let text = decode(bytes).with_context(|| format!("cannot read {name}"))?;
+        Ok(Source::new(name, &text))
+    }
+
+    pub fn position(&self, offset: usize) -> Position {
+        let before = self.text.get(..self.text.floor_char_boundary(offset)).unwrap_or_default();
+        let last_line = before.rsplit('\n').next().unwrap_or_default();
+        Position {
+            line: memchr::memchr_iter(b'\n', before.as_bytes()).count() + 1,
+            column: last_line.chars().count() + 1,
+        }
+    }
+
+    pub fn excerpt(&self, span: Span) -> &str {
+        self.text.get(span.range()).unwrap_or_default()
+    }
+
+    /// `file:line:column`
+    pub fn place(&self, span: Span) -> String {
+        format!("{}:{}", self.name, self.position(span.start))
+    }
+
+    pub fn error(&self, fault: &Fault) -> anyhow::Error {
+        anyhow::anyhow!("{}: {}", self.place(fault.span), fault.message)
+    }
+}
+
+/// UTF-8, or the UTF-16 that Windows PowerShell writes when output is redirected.
+fn decode(bytes: Vec<u8>) -> Result<String> {
+    if bytes.len() > MAX_BYTES {
+        bail!("it is larger than the limit of {} MiB", MAX_BYTES >> 20);
+    }
+    let unit: fn([u8; 2]) -> u16 = match bytes.as_slice() {
+        [0xff, 0xfe, ..] | [1..=127, 0, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] | [0, 1..=127, ..] => u16::from_be_bytes,
+        _ => {
+            return String::from_utf8(bytes).map_err(|error| {
+                let valid = error.as_bytes().iter().take(error.utf8_error().valid_up_to());
+                let line = valid.filter(|&&byte| byte == b'\n').count() + 1;
+                anyhow::anyhow!("line {line} is not UTF-8; save the file as UTF-8")
+            });
+        }
+    };
+    let (pairs, odd) = bytes.as_chunks::<2>();
+    let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
+    String::from_utf16(&units)
+        .ok()
+        .filter(|_| odd.is_empty())
+        .context("it starts as UTF-16 but is damaged; save the file as UTF-8")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn positions_count_characters_and_any_line_ending() {
+        let source = Source::new("t", "\u{feff}a\r\né: b\rc");
+        assert_eq!(source.text, "a\né: b\nc");
+        assert_eq!(source.place(Span::new(6, 7)), "t:2:4");
+        assert_eq!(source.position(999), Position { line: 3, column: 2 });
+    }
+
+    #[test]
+    fn utf16_is_read_and_other_encodings_are_named() {
+        let utf16 = "\u{feff}a: é".encode_utf16().flat_map(u16::to_le_bytes).collect();
+        assert_eq!(decode(utf16).unwrap(), "\u{feff}a: é");
+        assert!(decode(b"a: 1\nb: \xe9\n".to_vec()).unwrap_err().to_string().contains("line 2"));
+        assert!(decode(vec![b' '; MAX_BYTES + 1]).unwrap_err().to_string().contains("4 MiB"));
+    }
+}

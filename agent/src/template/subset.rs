@@ -1,0 +1,169 @@
+//! Cuts evaluated metadata down to what some config sets use, so that the rest may have gaps.
+
+use std::collections::BTreeSet;
+
+use super::node::{Entry, Kind, Node};
+use crate::config::{AUTHENTICATION_KEY, INIT_KEY, SETS_KEY};
+
+/// An image builder signs with its own credentials, whichever role the stack's instances will have.
+const UNKNOWN_ROLE: &str = "role-of-the-builder";
+
+pub fn for_sets(mut metadata: Node, sets: &[&str]) -> Node {
+    let Some(entries) = entries_mut(&mut metadata) else { return metadata };
+    entries.retain(|entry| {
+        entry.key == INIT_KEY || entry.key == AUTHENTICATION_KEY || entry.key.starts_with("Fn::")
+    });
+    let Some(init) = entries.iter_mut().find(|entry| entry.key == INIT_KEY) else {
+        return metadata;
+    };
+    keep_sets(&mut init.value, sets);
+    let downloads = downloads(&init.value);
+    if let Some(authentication) = entries.iter_mut().find(|entry| entry.key == AUTHENTICATION_KEY) {
+        keep_credentials(&mut authentication.value, &downloads);
+    }
+    metadata
+}
+
+fn entries_mut(node: &mut Node) -> Option<&mut Vec<Entry>> {
+    match &mut node.kind {
+        Kind::Map(entries) => Some(entries),
+        _ => None,
+    }
+}
+
+fn keep_sets(init: &mut Node, chosen: &[&str]) {
+    let mut sets: BTreeSet<String> = BTreeSet::new();
+    let mut configs: BTreeSet<String> = BTreeSet::new();
+    let mut pending: Vec<&str> = chosen.to_vec();
+    match init.get(SETS_KEY) {
+        None => configs.extend(["config".to_owned()]),
+        Some(declared) => {
+            while let Some(name) = pending.pop() {
+                let Some(set) = declared.get(name).filter(|_| sets.insert(name.to_owned())) else {
+                    continue;
+                };
+                members(set, &mut configs, &mut pending);
+            }
+            // The error for a set that does not exist lists the ones that do, so they have to stay.
+            if chosen.iter().any(|name| declared.get(name).is_none()) {
+                sets.extend(
+                    declared
+                        .entries()
+                        .iter()
+                        .filter(|set| set.value.gaps().is_empty())
+                        .map(|set| set.key.clone()),
+                );
+            }
+        }
+    }
+    for entry in entries_mut(init).into_iter().flatten() {
+        if entry.key == SETS_KEY {
+            entries_mut(&mut entry.value)
+                .into_iter()
+                .for_each(|declared| declared.retain(|set| sets.contains(&set.key)));
+        } else if !configs.contains(&entry.key) && !entry.key.starts_with("Fn::") {
+            // Kept by name, since `dependsOn` may mention it.
+            entry.value.kind = Kind::Map(Vec::new());
+        }
+    }
+}
+
+fn members<'a>(set: &'a Node, configs: &mut BTreeSet<String>, sets: &mut Vec<&'a str>) {
+    configs.extend(set.as_str().map(str::to_owned));
+    sets.extend(set.get("ConfigSet").and_then(Node::as_str));
+    set.items().iter().for_each(|item| members(item, configs, sets));
+}
+
+struct Download {
+    url: String,
+    /// The entry that the file names.
+    authentication: Option<String>,
+}
+
+fn downloads(init: &Node) -> Vec<Download> {
+    let text = |node: Option<&Node>| node.and_then(Node::as_str).map(str::to_owned);
+    let section =
+        |name| init.children().filter_map(move |config| config.get(name)).flat_map(Node::children);
+    let files =
+        section("files").map(|file| (text(file.get("source")), text(file.get("authentication"))));
+    let archives = section("sources").map(|source| (text(Some(source)), None));
+    files
+        .chain(archives)
+        .filter_map(|(url, authentication)| Some(Download { url: url?, authentication }))
+        .collect()
+}
+
+fn keep_credentials(authentication: &mut Node, downloads: &[Download]) {
+    if downloads.is_empty() {
+        authentication.kind = Kind::Map(Vec::new());
+    }
+    let targets = |entry: &Node| -> Vec<Node> {
+        ["buckets", "uris"]
+            .iter()
+            .filter_map(|key| entry.get(key))
+            .flat_map(Node::one_or_many)
+            .cloned()
+            .collect()
+    };
+    // Matching by substring keeps too much at worst; the download itself matches exactly.
+    let covers = |target: &Node, download: &Download| {
+        let listed = target.as_str().into_iter().flat_map(|list| list.split(','));
+        listed
+            .filter_map(|item| item.trim().rsplit("://").next())
+            .any(|item| download.url.contains(item))
+    };
+    let all_targets: Vec<Node> = authentication.children().flat_map(targets).collect();
+    let uncovered: Vec<&Download> = downloads
+        .iter()
+        .filter(|download| {
+            download.authentication.is_none()
+                && !all_targets.iter().any(|target| covers(target, download))
+        })
+        .collect();
+    let Some(entries) = entries_mut(authentication) else { return };
+    entries.retain_mut(|entry| {
+        let is_s3 = entry
+            .value
+            .get("type")
+            .and_then(Node::as_str)
+            .is_some_and(|kind| kind.eq_ignore_ascii_case("s3"));
+        let may_be_meant = uncovered.iter().any(|download| is_s3 == looks_like_s3(&download.url));
+        let is_used = |target: &Node| {
+            downloads.iter().any(|download| covers(target, download))
+                || (target.is_open() && may_be_meant)
+        };
+        let named =
+            downloads.iter().any(|download| download.authentication.as_ref() == Some(&entry.key));
+        let keep = named
+            || targets(&entry.value).iter().any(is_used)
+            || (entry.value.is_open() && !uncovered.is_empty());
+        for field in entries_mut(&mut entry.value).into_iter().flatten() {
+            let span = field.value.span;
+            match field.key.as_str() {
+                "roleName" if field.value.is_open() => {
+                    field.value = Node::literal(span, UNKNOWN_ROLE)
+                }
+                "buckets" | "uris" if !field.value.gaps().is_empty() => {
+                    field.value = Node::list(
+                        span,
+                        field
+                            .value
+                            .one_or_many()
+                            .iter()
+                            .filter(|target| is_used(target))
+                            .cloned()
+                            .collect(),
+                    );
+                }
+                _ => {}
+            }
+        }
+        keep
+    });
+}
+
+fn looks_like_s3(url: &str) -> bool {
+    let mut parts = url.split('/');
+    parts.next() == Some("s3:")
+        || parts.nth(1).is_some_and(|host| host.split(['.', '-']).any(|label| label == "s3"))
+}

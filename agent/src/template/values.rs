@@ -1,0 +1,141 @@
+//! The values that the user supplies: `-p NAME=VALUE`, and the AWS CLI's parameter files.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, bail};
+
+use super::function::{SubPart, sub_parts};
+use super::node::{Kind, Node};
+use super::reference::{AVAILABILITY_ZONES, PSEUDO_PARAMETERS};
+use super::source::{Fault, Source, Span};
+use super::{Template, did_you_mean, document};
+use crate::config::nearest;
+
+/// Values by name: a parameter, a pseudo parameter, a resource's `Ref`, a `Resource.Attribute` or an export.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Values(BTreeMap<String, String>);
+
+impl Values {
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str)
+    }
+
+    pub fn set(&mut self, name: impl Into<String>, value: impl Into<String>) {
+        self.0.insert(name.into(), value.into());
+    }
+
+    /// Sets the value unless there is one already.
+    pub fn set_default(&mut self, name: impl Into<String>, value: impl Into<String>) {
+        self.0.entry(name.into()).or_insert_with(|| value.into());
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()))
+    }
+
+    /// Adds the values of a parameter file, in JSON or YAML.
+    pub fn read(&mut self, source: &Source) -> Result<()> {
+        let pairs =
+            document::parse(&source.text).and_then(|document| pairs(source, &document.root));
+        self.0.extend(pairs.map_err(|fault| source.error(&fault))?);
+        Ok(())
+    }
+}
+
+fn pairs(source: &Source, root: &Node) -> Result<Vec<(String, String)>, Fault> {
+    let wrapped = ["Parameters", "parameters"].iter().find_map(|key| root.get(key));
+    let body = wrapped.filter(|node| node.text().is_none()).unwrap_or(root);
+    match &body.kind {
+        Kind::Null => Ok(Vec::new()),
+        Kind::List(items) => items.iter().map(|item| listed_pair(source, item)).collect(),
+        Kind::Map(entries) => entries
+            .iter()
+            .map(|entry| Ok((entry.key.clone(), as_typed(source, &entry.value))))
+            .collect(),
+        Kind::Text(_) => Err(not_a_pair(body.span)),
+    }
+}
+
+fn listed_pair(source: &Source, item: &Node) -> Result<(String, String), Fault> {
+    if let Some((name, value)) = item.as_str().and_then(|pair| pair.split_once('=')) {
+        return Ok((name.trim().to_owned(), value.to_owned()));
+    }
+    let field = |key: &str| {
+        item.entries()
+            .iter()
+            .find(|entry| entry.key.eq_ignore_ascii_case(key))
+            .map(|entry| &entry.value)
+    };
+    let name = field("ParameterKey").and_then(Node::as_str).ok_or_else(|| not_a_pair(item.span))?;
+    // `describe-stacks` gives both for a parameter that is looked up in Parameter Store.
+    match field("ResolvedValue").or(field("ParameterValue")) {
+        Some(value) => Ok((name.to_owned(), as_typed(source, value))),
+        None if field("UsePreviousValue").is_some() => Err(Fault::new(
+            item.span,
+            format!(
+                "there is no stack to take the previous value of {name} from; give a `ParameterValue`"
+            ),
+        )),
+        None => Err(Fault::new(item.span, format!("{name} has no `ParameterValue`"))),
+    }
+}
+
+fn not_a_pair(span: Span) -> Fault {
+    Fault::new(
+        span,
+        r#"expected [{"ParameterKey": …, "ParameterValue": …}], ["NAME=VALUE"] or {"NAME": "VALUE"}"#,
+    )
+}
+
+/// A parameter is text, so `1.10` and `0644` stay as they were typed, quoted or not.
+fn as_typed(source: &Source, value: &Node) -> String {
+    let written = source.excerpt(value.span);
+    match &value.kind {
+        Kind::Null => String::new(),
+        Kind::Text(text) if super::scalar::unquoted(written).as_ref() == Some(&text.value) => {
+            written.to_owned()
+        }
+        Kind::Text(text) => text.value.clone(),
+        Kind::List(items) if items.iter().all(|item| item.text().is_some()) => items
+            .iter()
+            .map(|item| as_typed(source, item))
+            .collect::<serde_json::Value>()
+            .to_string(),
+        _ => value.to_json().to_string(),
+    }
+}
+
+impl Template {
+    /// Refuses a name that nothing in the template could ask for: a typing mistake would
+    /// otherwise leave a default in force without a word.
+    pub fn check_name(&self, name: &str) -> Result<()> {
+        let mut declared: BTreeSet<&str> =
+            self.parameters().map(|parameter| parameter.name).collect();
+        declared.extend(self.root.get("Resources").into_iter().flat_map(Node::keys));
+        declared.extend(PSEUDO_PARAMETERS.into_iter().chain([AVAILABILITY_ZONES]));
+        // Names that are computed, or that a macro adds, cannot be listed.
+        let mut unlisted = self.has_macros();
+        self.root.walk(&mut |node| {
+            unlisted |=
+                node.keys().any(|key| key == "Fn::ImportValue" || key.starts_with("Fn::ForEach::"));
+            let Some((function, argument)) = node.function() else { return };
+            let first = argument.one_or_many().first().and_then(Node::as_str).unwrap_or_default();
+            match function {
+                "Ref" | "Fn::GetAtt" => declared.extend([first]),
+                "Fn::Sub" => declared.extend(sub_parts(first).filter_map(SubPart::variable)),
+                _ => {}
+            }
+        });
+        let owner = name.split('.').next().unwrap_or(name);
+        let near_a_parameter =
+            nearest(name, self.parameters().map(|parameter| parameter.name)).is_some();
+        if declared.contains(name) || declared.contains(owner) || (unlisted && !near_a_parameter) {
+            return Ok(());
+        }
+        bail!(
+            "{} has no parameter or resource named `{owner}`{}",
+            self.source.name,
+            did_you_mean(owner, declared)
+        )
+    }
+}
