@@ -9,3 +9,4 @@ pub mod nss;
 pub mod plan;
 pub mod secrets;
 pub mod template;
+pub mod rehearse;

@@ -22,6 +22,9 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
+    if let Some(status) = crate::rehearse::stand_in() {
+        return status;
+    }
     match Cli::parse().command {
         Command::Render(args) => render::main(args),
     }

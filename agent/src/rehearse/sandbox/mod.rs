@@ -1,0 +1,191 @@
+//! A throw-away host: a copy-on-write root, held in memory, in namespaces of its own.
+//!
+//! Linux keeps namespaces for each thread, so the caller stays where it is and sends short-lived
+//! threads inside. The host lives as long as its first process, which ends when the caller does;
+//! nothing is mounted or created where the machine can see it, so nothing can be left behind.
+//!
+//! This guards against what a boot script does by design. It is no jail for hostile code.
+
+mod changes;
+pub mod init;
+mod kernel;
+mod root;
+
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::net::Ipv4Addr;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use nix::sched::{CloneFlags, setns, unshare};
+use nix::unistd::{geteuid, sethostname};
+
+pub use changes::{Change, ChangeKind, Snapshot};
+pub use kernel::without_terminal;
+
+/// The search path that cloud-init gives a script.
+pub const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const HOSTNAME: &str = "rehearsal";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Network {
+    /// A loopback interface of its own, and nothing else.
+    Private,
+    /// The machine's.
+    Shared,
+}
+
+pub struct Sandbox {
+    init: Child,
+    network: Network,
+    layers: Vec<root::Layer>,
+    /// The mount namespace in which the layers can be seen apart.
+    backstage: File,
+    /// Those of the first process, but for `processes`.
+    namespaces: Vec<File>,
+    processes: File,
+}
+
+impl Sandbox {
+    /// Starts a host on a copy of `root`, with the executable `agent` installed under all its names.
+    pub fn start(root: &Path, agent: &Path, network: Network) -> Result<Self> {
+        ensure!(
+            geteuid().is_root(),
+            "a throw-away host needs root, to mount its copy-on-write files; run this with sudo"
+        );
+        on_new_thread(|| {
+            let mut private = CloneFlags::CLONE_NEWNS
+                | CloneFlags::CLONE_NEWUTS
+                | CloneFlags::CLONE_NEWIPC
+                | CloneFlags::CLONE_NEWPID;
+            private.set(CloneFlags::CLONE_NEWNET, network == Network::Private);
+            unshare(private).context(
+                "cannot create namespaces (a container must be started with --privileged)",
+            )?;
+            sethostname(HOSTNAME).context("cannot name the throw-away host")?;
+            if network == Network::Private {
+                kernel::raise_loopback().context("cannot bring up the loopback interface")?;
+            }
+            let layers = root::assemble(root)?;
+            let own = |name: &str| open_namespace(&format!("/proc/thread-self/ns/{name}"));
+            let backstage = own("mnt")?;
+            let init = start_init(agent)?;
+            let mounts = open_namespace(&format!("/proc/{}/ns/mnt", init.id()))?;
+            let namespaces = vec![own("net")?, own("uts")?, own("ipc")?, mounts];
+            Ok(Self {
+                init,
+                network,
+                layers,
+                backstage,
+                namespaces,
+                processes: own("pid_for_children")?,
+            })
+        })
+    }
+
+    /// Calls `work` with the host's files and network. Threads that it starts stay there too.
+    pub fn enter<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        join(&self.namespaces, work)
+    }
+
+    /// Gives the private loopback interface one more address.
+    pub fn add_address(&self, address: Ipv4Addr) -> Result<()> {
+        ensure!(self.network == Network::Private, "the machine's own network is never changed");
+        self.enter(|| {
+            kernel::add_loopback_address(address)
+                .context("cannot add an address to the loopback interface")
+        })
+    }
+
+    /// A command with none of the caller's environment, for [`Self::run`].
+    pub fn command(program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().env("PATH", PATH).stdin(Stdio::null());
+        command
+    }
+
+    /// Runs a command on the host while `go_on` allows. `None` means that it had to be killed.
+    pub fn run(
+        &self,
+        mut command: Command,
+        mut go_on: impl FnMut() -> bool,
+    ) -> Result<Option<ExitStatus>> {
+        let mut child = self.enter(move || {
+            setns(&self.processes, CloneFlags::CLONE_NEWPID)
+                .context("cannot join the throw-away host's processes")?;
+            kernel::give_up_machine_wide_powers(self.network)
+                .context("cannot drop capabilities")?;
+            command
+                .spawn()
+                .with_context(|| format!("cannot start {}", command.get_program().display()))
+        })?;
+        loop {
+            if let Some(status) = child.try_wait()? {
+                return Ok(Some(status));
+            }
+            if !go_on() {
+                child.kill()?;
+                child.wait()?;
+                return Ok(None);
+            }
+            thread::sleep(Duration::from_millis(5));
+        }
+    }
+
+    /// How the files now differ from those of the original root.
+    pub fn snapshot(&self) -> Result<Snapshot> {
+        join([&self.backstage], || {
+            Snapshot::take(&self.layers).context("cannot list the changed files")
+        })
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        // The kernel ends every process of the namespace with its first.
+        let _ = self.init.kill();
+        let _ = self.init.wait();
+    }
+}
+
+fn open_namespace(path: &str) -> Result<File> {
+    File::open(path).with_context(|| format!("cannot open {path}"))
+}
+
+fn start_init(agent: &Path) -> Result<Child> {
+    let mut command = Sandbox::command(agent);
+    command.arg0(init::NAME).process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut init = command.spawn().with_context(|| format!("cannot start {}", agent.display()))?;
+    let mut answer = String::new();
+    if let Some(output) = init.stdout.take() {
+        BufReader::new(output).read_line(&mut answer)?;
+    }
+    if answer.trim_end() != init::READY {
+        let status = init.wait()?;
+        bail!("cannot prepare the throw-away host ({status}): {}", answer.trim_end());
+    }
+    Ok(init)
+}
+
+fn join<'a, T: Send>(
+    namespaces: impl IntoIterator<Item = &'a File> + Send,
+    work: impl FnOnce() -> Result<T> + Send,
+) -> Result<T> {
+    on_new_thread(|| {
+        // A thread can change its root only once it no longer shares it with the others.
+        unshare(CloneFlags::CLONE_FS).context("cannot enter the throw-away host")?;
+        for namespace in namespaces {
+            setns(namespace, CloneFlags::empty()).context("cannot enter the throw-away host")?;
+        }
+        work()
+    })
+}
+
+fn on_new_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    thread::scope(|scope| scope.spawn(work).join())
+        .map_err(|_| anyhow!("a thread of the throw-away host panicked"))?
+}
