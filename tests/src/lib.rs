@@ -1,1 +1,5 @@
-//! The harness of the black-box tests.
+//! The harness of the black-box tests: see `tests/README.md`.
+
+pub mod case;
+pub mod fake;
+pub mod host;

@@ -1,0 +1,67 @@
+# shellcheck shell=bash disable=SC2034
+# What the cases may use besides ordinary commands. This runs only on a throw-away host.
+[ -d /run/cfn-rehearsal ] || { echo "not on a throw-away host" >&2; exit 1; }
+umask 022
+cd /tmp || exit
+
+AWS=/run/aws
+API=$AWS_ENDPOINT_URL_CLOUDFORMATION
+STACK=(--stack shop --region eu-west-1)
+
+# For the runner: records a step's exit status, and ends the case unless it is the one expected.
+ended_with() { echo "$1" > "/run/test/$2.status"; [ "$1" = "$3" ] || exit 0; }
+
+# The machine that runs the tests may have used the agent, or the tools that it replaces.
+forget_the_agent() {
+    rm -rf /etc/cfn /var/lib/cfn-* /var/log/cfn-* /run/cfn-agent /{etc,usr/lib,lib}/systemd/system/cfn-*
+}
+
+put() { mkdir -p "$(dirname "$1")" && cat > "$1"; }
+
+# Fails after a minute. The condition is evaluated anew each time.
+eventually() {
+    local deadline=$((SECONDS + 60))
+    until eval "$1"; do
+        ((SECONDS < deadline)) || { echo "never true: $1"; return 1; }
+        sleep 0.02
+    done
+}
+
+init() { cfn-init "${STACK[@]}" --resource Template "$@"; }
+RUN=(cfn-agent run "${STACK[@]}" --resource Template --signal-resource Group)
+run() { "${RUN[@]}" "$@"; }
+
+# The fake AWS.
+aws_set() { echo "$2" | put "$AWS/$1.new" && mv "$AWS/$1.new" "$AWS/$1"; }
+faults() { aws_set "faults/$1" "${*:2}"; }
+signals() { cat $AWS/signals; }
+requests() { grep "^$1 " $AWS/requests || true; }
+join_group() {
+    aws_set tags "aws:cloudformation:stack-name=shop
+aws:cloudformation:logical-id=Group
+aws:autoscaling:groupName=shop-group
+aws:ec2launchtemplate:id=lt-00000000000000001"
+    aws_set target-state InService
+}
+
+# Services, as the stand-in systemctl keeps them. `events` prints what happened since it was last called.
+unit() { printf '[Service]\nExecStart=/bin/true\n' > "/etc/systemd/system/$1.service"; }
+events() { touch /run/cfn-rehearsal/events && cat /run/cfn-rehearsal/events && : > /run/cfn-rehearsal/events; }
+
+# Runs a command as a boot of its own: a new boot id, and processes that all end with it.
+boot() {
+    cat /proc/sys/kernel/random/uuid > /run/test/boot-id
+    # shellcheck disable=SC2016
+    unshare --pid --fork --mount-proc sh -c \
+        'mount --bind /run/test/boot-id /proc/sys/kernel/random/boot_id && "$@"; exit $?' sh "$@" &
+    BOOT=$!
+}
+children() { cat "/proc/$1/task/"*/children 2> /dev/null; }
+# Ends every process of the last `boot` at the same instant, by killing its first.
+power_off() {
+    local first
+    until first=$(children "$BOOT") && [ "$first" ]; do [ -e "/proc/$BOOT" ] || break; done
+    [ -z "$first" ] || kill -KILL "${first% }" 2> /dev/null
+    wait "$BOOT" 2> /dev/null
+    rm -rf /run/cfn-agent
+}

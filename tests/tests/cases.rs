@@ -1,0 +1,12 @@
+//! One test for each file in `tests/cases`.
+
+macro_rules! topics {
+    ($($topic:ident),* $(,)?) => {$(
+        #[test]
+        fn $topic() {
+            cfn_agent_tests::case::run_topic(stringify!($topic));
+        }
+    )*};
+}
+
+topics!(host);
