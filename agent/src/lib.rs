@@ -4,9 +4,13 @@
 
 pub mod cli;
 pub mod config;
+pub mod host;
 pub mod json;
+pub mod logs;
 pub mod nss;
 pub mod plan;
-pub mod secrets;
-pub mod template;
 pub mod rehearse;
+pub mod screen;
+pub mod secrets;
+pub mod steps;
+pub mod template;

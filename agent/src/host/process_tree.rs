@@ -1,0 +1,143 @@
+//! Ends programs together with all that they started, and nothing else.
+
+use std::collections::BTreeSet;
+use std::process::{Child, Command};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
+use std::{fs, io, thread};
+
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::unistd::Pid;
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+/// The time between SIGTERM and SIGKILL.
+const GRACE: Duration = Duration::from_secs(3);
+
+/// The process groups of the programs that are running now.
+static RUNNING: Mutex<BTreeSet<i32>> = Mutex::new(BTreeSet::new());
+static ON_RELEASE: OnceLock<Box<dyn Fn(i32) + Send + Sync>> = OnceLock::new();
+
+#[derive(Debug, Clone, Copy)]
+pub struct Entry {
+    pub pid: i32,
+    pub parent: i32,
+    pub group: i32,
+    pub session: i32,
+}
+
+/// A running program's process group. Dropping it lets the daemons that it started live on.
+pub(super) struct Running(i32);
+
+fn running() -> MutexGuard<'static, BTreeSet<i32>> {
+    RUNNING.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub(super) fn spawn(command: &mut Command) -> io::Result<(Child, Running)> {
+    let mut running = running();
+    let child = command.spawn()?;
+    let group = child.id().cast_signed();
+    running.insert(group);
+    Ok((child, Running(group)))
+}
+
+impl Running {
+    pub fn end(&self) {
+        end(|entry| entry.group == self.0);
+        // Without /proc the group is all that can be reached.
+        let _ = killpg(Pid::from_raw(self.0), Signal::SIGKILL);
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        running().remove(&self.0);
+        if let Some(notify) = ON_RELEASE.get()
+            && killpg(Pid::from_raw(self.0), None).is_ok()
+        {
+            notify(self.0);
+        }
+    }
+}
+
+/// Calls `notify` with each process group that a finished program leaves behind.
+pub fn on_release(notify: impl Fn(i32) + Send + Sync + 'static) {
+    let _ = ON_RELEASE.set(Box::new(notify));
+}
+
+/// Ends the running programs, and then this one, without letting another start or finish.
+pub fn end_all_and_exit(status: i32) -> ! {
+    let running = running();
+    end(|entry| running.contains(&entry.group));
+    std::process::exit(status)
+}
+
+/// Passes Ctrl-C and SIGTERM on to the running programs, whose groups the terminal does not reach.
+pub fn end_all_on_interrupt() {
+    if let Ok(mut signals) = signal_hook::iterator::Signals::new([SIGINT, SIGTERM]) {
+        let _ = thread::Builder::new()
+            .spawn(move || signals.forever().next().map(|number| end_all_and_exit(128 + number)));
+    }
+}
+
+/// Ends the processes that `is_root` picks and their descendants: SIGTERM, a grace, then SIGKILL.
+pub fn end(is_root: impl Fn(&Entry) -> bool) {
+    let mut known = BTreeSet::new();
+    for (signal, patience) in [(Signal::SIGTERM, GRACE), (Signal::SIGKILL, Duration::from_secs(1))]
+    {
+        let deadline = Instant::now() + patience;
+        let mut told = BTreeSet::new();
+        loop {
+            known = family(|entry| is_root(entry) || known.contains(&entry.pid));
+            if known.is_empty() {
+                return;
+            }
+            // What starts during the grace is a handler cleaning up, and is left to do so.
+            if told.is_empty() || signal == Signal::SIGKILL {
+                for pid in known.iter().filter(|pid| told.insert(**pid)) {
+                    let _ = kill(Pid::from_raw(*pid), signal);
+                }
+            }
+            if Instant::now() >= deadline {
+                break;
+            }
+            thread::sleep(Duration::from_millis(10));
+        }
+    }
+}
+
+/// Whether this process was started, however indirectly, by `ancestor`.
+pub fn descends_from(ancestor: i32) -> bool {
+    let mut line =
+        std::iter::successors(entry(std::process::id().cast_signed()), |child| entry(child.parent));
+    line.any(|entry| entry.parent == ancestor)
+}
+
+fn family(is_root: impl Fn(&Entry) -> bool) -> BTreeSet<i32> {
+    let folders = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let all: Vec<Entry> =
+        folders.filter_map(|folder| entry(folder.file_name().to_str()?.parse().ok()?)).collect();
+    let mut members: BTreeSet<i32> =
+        all.iter().filter(|entry| is_root(entry)).map(|entry| entry.pid).collect();
+    loop {
+        let before = members.len();
+        for entry in &all {
+            if members.contains(&entry.parent) {
+                members.insert(entry.pid);
+            }
+        }
+        if members.len() == before {
+            return members;
+        }
+    }
+}
+
+/// `None` for a process that is gone or a zombie.
+fn entry(pid: i32) -> Option<Entry> {
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    // The name before the fields may hold anything, spaces and brackets too.
+    let fields = String::from_utf8_lossy(stat.rsplit(|byte| *byte == b')').next()?);
+    let mut fields = fields.split_whitespace();
+    fields.next().filter(|state| !matches!(*state, "Z" | "X"))?;
+    let mut number = || fields.next()?.parse().ok();
+    Some(Entry { pid, parent: number()?, group: number()?, session: number()? })
+}
