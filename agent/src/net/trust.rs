@@ -1,0 +1,213 @@
+//! Which certificates are trusted. The bundle is read at the first TLS handshake, not before.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::{Context, Result, ensure};
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+
+const OVERRIDE: &str = "/etc/cfn/ca-override.pem";
+const SYSTEM_BUNDLES: [&str; 7] = [
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/usr/share/ssl/certs/ca-bundle.crt",
+    "/usr/local/share/certs/ca-root.crt",
+    "/etc/ssl/cert.pem",
+    "/usr/local/share/certs/ca-root-nss.crt",
+    "/etc/ssl/ca-bundle.pem",
+];
+
+static ADDITIONAL: Mutex<Option<PathBuf>> = Mutex::new(None);
+static STORE: Mutex<Option<Arc<Store>>> = Mutex::new(None);
+
+/// Trusts the certificates of one more file, for the rest of this process.
+pub fn trust_also(bundle: &Path) {
+    *ADDITIONAL.lock().unwrap_or_else(PoisonError::into_inner) = Some(bundle.to_owned());
+}
+
+pub(super) fn client_config() -> Result<ClientConfig, rustls::Error> {
+    // The alternative, aws-lc, adds a third to the binary for key exchanges that AWS does not require.
+    #[allow(deprecated)]
+    let provider = rustls::crypto::ring::default_provider();
+    let verifier = Verifier(provider.signature_verification_algorithms);
+    Ok(ClientConfig::builder_with_provider(Arc::new(provider))
+        .with_safe_default_protocol_versions()?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier))
+        .with_no_client_auth())
+}
+
+/// Where the trusted certificates come from, for a message.
+pub(super) fn origin() -> String {
+    choose(super::variable, is_filled)
+        .map_or("the built-in roots".into(), |path| path.display().to_string())
+}
+
+fn is_filled(path: &Path) -> bool {
+    path.metadata().is_ok_and(|found| found.len() > 0)
+}
+
+/// The first match replaces all the others.
+fn choose(
+    variable: impl Fn(&str) -> Option<String>,
+    exists: impl Fn(&Path) -> bool,
+) -> Option<PathBuf> {
+    let named = |name| variable(name).map(PathBuf::from);
+    let present = |path: PathBuf| Some(path).filter(|path| exists(path));
+    named("REQUESTS_CA_BUNDLE")
+        .or_else(|| named("CURL_CA_BUNDLE"))
+        .or_else(|| present(named("CA_OVERRIDE").unwrap_or(OVERRIDE.into())))
+        .or_else(|| named("AWS_CA_BUNDLE"))
+        .or_else(|| SYSTEM_BUNDLES.into_iter().map(PathBuf::from).find_map(present))
+}
+
+struct Store {
+    roots: RootCertStore,
+    certificates: Vec<CertificateDer<'static>>,
+}
+
+impl Store {
+    fn load() -> Result<Self> {
+        let mut store = Self { roots: RootCertStore::empty(), certificates: Vec::new() };
+        let chosen = choose(super::variable, is_filled);
+        if chosen.is_none() {
+            store.roots.extend(webpki_roots::TLS_SERVER_ROOTS.iter().cloned());
+        }
+        let additional = ADDITIONAL.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        for path in chosen.iter().chain(&additional) {
+            let found = read_bundle(path)
+                .with_context(|| format!("cannot read the CA bundle {}", path.display()))?;
+            store.roots.add_parsable_certificates(found.iter().cloned());
+            store.certificates.extend(found);
+        }
+        Ok(store)
+    }
+}
+
+/// Reads a PEM file, or a folder of them.
+fn read_bundle(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    let parse = |bytes: Vec<u8>| -> Vec<_> {
+        // A bundle written by a template is often indented, and one saved on Windows has a mark.
+        let text = String::from_utf8_lossy(&bytes).replace('\u{feff}', "");
+        let text = text.lines().map(str::trim).collect::<Vec<_>>().join("\n");
+        CertificateDer::pem_slice_iter(text.as_bytes()).flatten().collect()
+    };
+    let found: Vec<_> = if path.is_dir() {
+        let files = path.read_dir()?.flatten();
+        files.filter_map(|file| std::fs::read(file.path()).ok()).flat_map(parse).collect()
+    } else {
+        parse(std::fs::read(path)?)
+    };
+    ensure!(!found.is_empty(), "it holds no PEM certificate");
+    Ok(found)
+}
+
+fn store(reload: bool) -> Result<Arc<Store>, rustls::Error> {
+    let mut slot = STORE.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(store) = slot.as_ref().filter(|_| !reload) {
+        return Ok(Arc::clone(store));
+    }
+    let loaded = Store::load().map_err(|error| rustls::Error::General(format!("{error:#}")))?;
+    Ok(Arc::clone(slot.insert(Arc::new(loaded))))
+}
+
+/// rustls's own checks, against a store that is loaded late and may be loaded again.
+#[derive(Debug)]
+struct Verifier(WebPkiSupportedAlgorithms);
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        end_entity: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        server_name: &ServerName<'_>,
+        _ocsp_response: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        let parsed = ParsedCertificate::try_from(end_entity)?;
+        let check_chain = |store: Arc<Store>| {
+            verify_server_cert_signed_by_trust_anchor(
+                &parsed,
+                &store.roots,
+                intermediates,
+                now,
+                self.0.all,
+            )
+            .or_else(|error| {
+                // `openssl req -x509` marks a server's own certificate as a CA. OpenSSL accepts one
+                // that is itself in the bundle. Its dates have been checked by this point.
+                let is_listed = store.certificates.iter().any(|listed| listed == end_entity);
+                let is_own_ca = format!("{error:?}").contains("CaUsedAsEndEntity");
+                if is_listed && is_own_ca { Ok(()) } else { Err(error) }
+            })
+        };
+        // An earlier step may have installed the CA that a later download needs.
+        check_chain(store(false)?).or_else(|_| check_chain(store(true)?))?;
+        verify_server_name(&parsed, server_name)?;
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        verify_tls12_signature(message, certificate, signature, &self.0)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        verify_tls13_signature(message, certificate, signature, &self.0)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.0.supported_schemes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn chosen(variables: &[&str], files: &[&str]) -> Option<String> {
+        let variable = |name: &str| variables.contains(&name).then(|| format!("/{name}"));
+        let path = choose(variable, |path| files.iter().any(|file| Path::new(file) == path))?;
+        Some(path.display().to_string())
+    }
+
+    #[test]
+    fn the_first_bundle_named_or_found_wins() {
+        let system = SYSTEM_BUNDLES[1];
+        let all = ["REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "CA_OVERRIDE", "AWS_CA_BUNDLE"];
+        for first in 0..all.len() {
+            let found = chosen(&all[first..], &["/CA_OVERRIDE", system]);
+            assert_eq!(found, Some(format!("/{}", all[first])));
+        }
+        assert_eq!(chosen(&[], &[OVERRIDE, system]).unwrap(), OVERRIDE);
+        assert_eq!(chosen(&["CA_OVERRIDE"], &[OVERRIDE, system]).unwrap(), system);
+        assert_eq!(chosen(&[], &[]), None);
+    }
+
+    #[test]
+    fn a_bundle_may_be_indented_or_come_from_windows() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("ca.pem");
+        let pem = "\u{feff}  -----BEGIN CERTIFICATE-----\r\n  AQID\r\n  -----END CERTIFICATE-----";
+        std::fs::write(&path, pem).unwrap();
+        assert_eq!(read_bundle(&path).unwrap()[0].as_ref(), [1, 2, 3]);
+        assert_eq!(read_bundle(folder.path()).unwrap().len(), 1);
+        std::fs::write(&path, "<html>").unwrap();
+        assert!(read_bundle(&path).is_err());
+    }
+}
