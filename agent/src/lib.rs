@@ -19,3 +19,6 @@ pub mod secrets;
 pub mod signal;
 pub mod steps;
 pub mod template;
+pub mod hup;
+pub mod ini;
+pub mod mustache;

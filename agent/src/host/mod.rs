@@ -4,3 +4,5 @@ pub mod atomic;
 pub mod process;
 pub mod process_tree;
 pub mod relay;
+pub mod accounts;
+pub mod systemd;

@@ -1,0 +1,6 @@
+//! cfn-hup: polls a stack's resources, and runs a hook's action when what it watches changes.
+
+pub mod hook;
+
+/// Holds what the hooks last saw. It is locked for as long as a poll lasts.
+pub const STATE_FOLDER: &str = "/var/lib/cfn-hup/data";
