@@ -8,6 +8,7 @@ pub mod config;
 pub mod discovery;
 pub mod download;
 pub mod host;
+pub mod install;
 pub mod json;
 pub mod logs;
 pub mod net;

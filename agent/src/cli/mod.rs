@@ -1,7 +1,10 @@
 //! The command line: turns flags into requests, and results into text and an exit status.
 
+mod install;
+mod package_tree;
 mod render;
 mod template_args;
+mod uninstall;
 
 use std::process::ExitCode;
 
@@ -19,6 +22,12 @@ pub struct Cli {
 enum Command {
     /// Print a resource's metadata as the stack would deliver it
     Render(render::Args),
+    /// Install this binary, the four familiar names, the systemd units and the manual
+    Install(install::Args),
+    /// Undo `install`, and bring back what it set aside
+    Uninstall(uninstall::Args),
+    #[command(hide = true)]
+    PackageTree(package_tree::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -27,5 +36,8 @@ pub fn main() -> ExitCode {
     }
     match Cli::parse().command {
         Command::Render(args) => render::main(args),
+        Command::Install(args) => install::main(args),
+        Command::Uninstall(args) => uninstall::main(args),
+        Command::PackageTree(args) => package_tree::main(args),
     }
 }

@@ -1,0 +1,70 @@
+//! `cfn-agent install`: what a package does, from the bare binary.
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+
+use super::package_tree;
+use crate::install::{Root, backup_of, layout, services};
+use crate::screen;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Called by the package's own script
+    #[arg(long, hide = true)]
+    for_package: bool,
+}
+
+pub fn main(args: Args) -> ExitCode {
+    exit_status(install(&args))
+}
+
+fn install(args: &Args) -> Result<()> {
+    let root = this_host()?;
+    let packaged = root.is_packaged();
+    let mut entries = if packaged { layout::familiar_names() } else { package_tree::entries()? };
+    entries.extend(layout::host_specific(root.has_systemd()));
+    let installed = root.install(&entries)?;
+    if installed.written > 0 || args.for_package {
+        warn(services::reload().err());
+    }
+
+    for path in &installed.displaced {
+        screen::out(&format!("{} is kept as {}", path.display(), backup_of(path).display()));
+    }
+    if args.for_package {
+        return Ok(());
+    }
+    let version = env!("CARGO_PKG_VERSION");
+    screen::out(&match (packaged, installed.written) {
+        (true, _) => "cfn-agent is installed as a package, which stays in place".to_owned(),
+        (false, 0) => format!("cfn-agent {version} is already installed"),
+        (false, _) => format!("installed cfn-agent {version}"),
+    });
+    Ok(())
+}
+
+pub(super) fn this_host() -> Result<Root<'static>> {
+    ensure!(
+        nix::unistd::geteuid().is_root(),
+        "this changes /usr and /opt, so it needs root; try sudo"
+    );
+    Ok(Root(Path::new("/")))
+}
+
+pub(super) fn warn(problems: impl IntoIterator<Item = anyhow::Error>) {
+    for problem in problems {
+        screen::err(&format!("warning: {problem:#}"));
+    }
+}
+
+pub(super) fn exit_status(result: Result<()>) -> ExitCode {
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            screen::err(&format!("error: {error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! `cfn-agent package-tree`: writes the files of a package, for `packaging/assemble`.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::CommandFactory;
+
+use crate::install::layout::{self, Entry};
+use crate::install::{Root, manual};
+
+#[derive(clap::Args)]
+pub struct Args {
+    folder: PathBuf,
+}
+
+pub fn main(args: Args) -> ExitCode {
+    super::install::exit_status(entries().and_then(|mut entries| {
+        entries.push(layout::package_mark());
+        Root(&args.folder).fill(&entries)
+    }))
+}
+
+/// What every installation has, whether it comes from a package or from `install`.
+pub(super) fn entries() -> Result<Vec<Entry>> {
+    let binary = std::env::current_exe()
+        .and_then(fs::read)
+        .context("could not read this program's own file")?;
+    let programs = vec![super::Cli::command()];
+    let parts = [layout::program(binary), layout::familiar_names(), manual::entries(programs)?];
+    Ok(parts.into_iter().flatten().collect())
+}

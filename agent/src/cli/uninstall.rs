@@ -1,0 +1,53 @@
+//! `cfn-agent uninstall`: undoes `install`.
+
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+
+use super::install::{exit_status, this_host, warn};
+use crate::install::{backup_of, layout, services};
+use crate::screen;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Called by the package's own script, before its files are removed
+    #[arg(long, hide = true)]
+    for_package: bool,
+}
+
+pub fn main(args: Args) -> ExitCode {
+    exit_status(uninstall(&args))
+}
+
+fn uninstall(args: &Args) -> Result<()> {
+    let root = this_host()?;
+    ensure!(
+        args.for_package || !root.is_packaged(),
+        "cfn-agent is installed as a package; remove it with apt or dnf"
+    );
+    let removable = root.removable()?;
+    if removable.is_none() && !args.for_package {
+        screen::out("cfn-agent is not installed");
+        return Ok(());
+    }
+    warn(services::retire(|file| {
+        removable.iter().flatten().any(|path| path == file)
+            || (args.for_package && file.starts_with(layout::UNIT_FOLDER))
+    }));
+    let done = root.uninstall()?;
+
+    for path in &done.restored {
+        screen::out(&format!("restored {}", path.display()));
+    }
+    for path in &done.left {
+        screen::out(&format!("left {}, which has changed since it was installed", path.display()));
+        if backup_of(path).symlink_metadata().is_ok() {
+            screen::out(&format!("  what was there before is {}", backup_of(path).display()));
+        }
+    }
+    if !args.for_package {
+        warn(services::reload().err());
+        screen::out("uninstalled cfn-agent; its logs, its journal and /etc/cfn are still there");
+    }
+    Ok(())
+}
