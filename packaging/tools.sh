@@ -41,9 +41,9 @@ debian_arch() {
     esac
 }
 
-# run_built ARCH ARGUMENT...: runs dist/ARCH/cfn-agent, under qemu if it is another machine's.
-run_built() {
+# run_for ARCH BINARY ARGUMENT...: runs a binary, under qemu if it is for another kind of machine.
+run_for() {
     local emulator=()
     [ "$1" = "$(uname -m)" ] || emulator=("qemu-$1-static")
-    "${emulator[@]}" "dist/$1/cfn-agent" "${@:2}"
+    "${emulator[@]}" "${@:2}"
 }
