@@ -1,0 +1,15 @@
+# shellcheck shell=bash
+# A template starts a unit that is ordered after cloud-init, as ecs is. Waiting for it in UserData would never end.
+install_deb
+put /etc/systemd/system/ecs.service <<'END'
+[Unit]
+After=cloud-final.service
+[Service]
+ExecStart=/bin/sleep infinity
+END
+init <<<'{"config": {"services": {"sysvinit": {"ecs": {"ensureRunning": "true"}}}}}'
+user_data_runs
+boot
+signalled SUCCESS
+expect active/running state ecs
+healthy

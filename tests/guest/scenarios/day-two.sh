@@ -1,0 +1,46 @@
+# shellcheck shell=bash
+# After the first boot: an update through the watch unit, drift, a reboot, and a scale-in with teardown.
+release() {
+    init <<END
+{"config": {
+  "files": {"/etc/release": {"content": "$1\n", "mode": "000644"},
+            "/etc/cfn/watch.conf": {"content": "--interval 1s --lifecycle-hook drain\n"}},
+  "services": {"systemd": {"cfn-agent-watch": {"enabled": "true", "ensureRunning": "true"}}},
+  "teardown": {"leave": {"command": "echo left-$1 >> /var/log/configs"}}}}
+END
+}
+
+install_deb
+tag_instance
+echo InService | tee "$AWS/target-state" >"$AWS/group-state"
+release 1
+user_data_runs
+boot
+signalled SUCCESS
+guest cfn-agent check
+
+release 2
+eventually expect 2 cat "$ROOT/etc/release"
+eventually guest cfn-agent check
+
+echo edited >"$ROOT/etc/release"
+exits 1 guest cfn-agent check
+mentions '[-+]edited' guest cfn-agent check
+echo 2 >"$ROOT/etc/release"
+guest systemctl stop cfn-agent-watch
+guest cfn-agent check
+
+reboot
+expect active/running state cfn-agent-watch
+test ! -e "$ROOT/var/log/configs"
+
+# The load balancer drains first.
+echo Terminating >"$AWS/group-state"
+echo Terminated >"$AWS/target-state"
+eventually mentions '^DescribeAutoScalingInstances' cat "$AWS/requests"
+sleep 1
+test ! -e "$ROOT/var/log/configs"
+echo Terminating:Wait >"$AWS/group-state"
+eventually mentions 'drain: CONTINUE' cat "$AWS/group-calls"
+expect left-2 configs_run
+signalled SUCCESS

@@ -1,0 +1,60 @@
+# shellcheck shell=bash
+# Units that wait for cfn-configured.target start after the run, at the first boot and later ones. That holds for
+# those that multi-user.target wants, though UserData and the boot service come after it.
+waiter() {
+    put "/etc/systemd/system/$1.service" <<END
+[Unit]
+$2=cfn-configured.target
+After=cfn-configured.target
+[Service]
+Type=oneshot
+RemainAfterExit=yes
+ExecStart=/bin/sh -c 'test -e /run/cfn-agent/configured && test -e /done'
+[Install]
+WantedBy=$3
+END
+}
+
+all_started() {
+    local unit
+    for unit in requires wants follows from-template; do
+        eventually expect active/exited state $unit
+    done
+    booted
+    healthy
+}
+
+install_deb
+waiter requires Requires multi-user.target
+waiter wants Wants multi-user.target
+waiter follows Requires cfn-configured.target
+waiter from-template Requires multi-user.target
+# Everything else that multi-user.target wants must still come before UserData.
+put /etc/systemd/system/slow.service <<'END'
+[Service]
+Type=oneshot
+ExecStart=/bin/sh -c 'sleep 6; touch /run/slow'
+[Install]
+WantedBy=multi-user.target
+END
+offline systemctl enable requires wants follows slow
+init <<'END'
+{"config": {"commands": {"work": {"command": "test -e /run/slow && sleep 1 && touch /done"}},
+            "services": {"systemd": {"from-template": {"enabled": "true", "ensureRunning": "true"}}}}}
+END
+user_data_runs --wait-for system
+boot
+signalled SUCCESS
+all_started
+reboot
+all_started
+
+# After a failed run, what requires the target stays down, and the boot still ends.
+power_off
+become i-00000000000000002
+truncate -s 0 "$AWS"/{signals,requests}
+init <<<'{"config": {"commands": {"work": {"command": "false"}}}}'
+user_data_runs
+boot
+signalled FAILURE
+expect inactive/dead state requires
