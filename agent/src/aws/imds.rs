@@ -297,8 +297,8 @@ mod tests {
     #[test]
     fn a_token_that_never_arrives_leads_to_version_1() {
         let server = Server::start(|seen| {
-            while seen.method == "PUT" {
-                std::thread::park();
+            if seen.method == "PUT" {
+                std::thread::sleep(PATIENCE);
             }
             Reply::new(200, "i-1")
         });
@@ -319,6 +319,7 @@ mod tests {
     #[test]
     fn the_identity_is_sent_as_it_was_signed() {
         let server = Server::start(|seen| match seen.target.rsplit('/').next() {
+            Some("token") => Reply::new(200, "token"),
             Some("document") => Reply::new(200, "{ \"a\" : 1 }\n"),
             _ => Reply::new(200, "QUJD\nREVG\n"),
         });

@@ -57,17 +57,38 @@ pub fn parse(body: &str) -> Option<Value> {
     if !body.starts_with('<') {
         return serde_json::from_str(body).ok();
     }
-    // The parser recurses, so a page that only opens elements must not reach it.
-    let opened = body.matches('<').count().saturating_sub(2 * body.matches("</").count());
-    if opened.saturating_sub(body.matches("/>").count()) > MAX_DEPTH {
+    if nests_too_deep(body) {
         return None;
     }
-    Some(from_xml(roxmltree::Document::parse(body).ok()?.root(), 0))
+    Some(from_xml(roxmltree::Document::parse(body).ok()?.root()))
 }
 
-fn from_xml(node: roxmltree::Node<'_, '_>, depth: usize) -> Value {
-    let mut elements =
-        node.children().filter(|child| child.is_element() && depth < MAX_DEPTH).peekable();
+/// The parser recurses, so a page of nested elements must not reach it.
+fn nests_too_deep(xml: &str) -> bool {
+    let (mut depth, mut rest) = (0usize, xml);
+    while let Some((_, tag)) = rest.split_once('<') {
+        let end = [("![CDATA[", "]]>"), ("!--", "-->")]
+            .into_iter()
+            .find(|(start, _)| tag.starts_with(start));
+        let Some((inside, after)) = tag.split_once(end.map_or(">", |(_, end)| end)) else { break };
+        // An odd quote means that the `>` was inside a value, and the tag goes on.
+        let is_empty = inside.ends_with('/')
+            && ['"', '\''].iter().all(|quote| inside.matches(*quote).count() % 2 == 0);
+        if inside.starts_with('/') {
+            depth = depth.saturating_sub(1);
+        } else if !inside.starts_with(['!', '?']) && !is_empty {
+            depth += 1;
+        }
+        if depth > MAX_DEPTH {
+            return true;
+        }
+        rest = after;
+    }
+    false
+}
+
+fn from_xml(node: roxmltree::Node<'_, '_>) -> Value {
+    let mut elements = node.children().filter(|child| child.is_element()).peekable();
     match elements.peek().map(|first| first.tag_name().name()) {
         None => node
             .children()
@@ -75,10 +96,10 @@ fn from_xml(node: roxmltree::Node<'_, '_>, depth: usize) -> Value {
             .filter_map(|child| child.text())
             .collect::<String>()
             .into(),
-        Some("member" | "item") => elements.map(|child| from_xml(child, depth + 1)).collect(),
+        Some("member" | "item") => elements.map(from_xml).collect(),
         Some(_) => {
-            let fields = elements
-                .map(|child| (child.tag_name().name().to_owned(), from_xml(child, depth + 1)));
+            let fields =
+                elements.map(|child| (child.tag_name().name().to_owned(), from_xml(child)));
             fields.collect::<Map<_, _>>().into()
         }
     }
@@ -119,7 +140,13 @@ mod tests {
 
     #[test]
     fn other_bodies_are_no_api_errors() {
-        for body in ["", "Bad Gateway", "<html><br></html>", "[]", &"<a>".repeat(100_000)] {
+        for body in [
+            "",
+            "Bad Gateway",
+            "<html><br></html>",
+            "[]",
+            &("<a>".repeat(99_999) + &"</a>".repeat(99_999)),
+        ] {
             assert_eq!(ApiError::parse(502, body), None);
         }
     }

@@ -33,7 +33,19 @@ impl Opener {
         Self { authentication: authentication.clone(), identity, stores: Stores::load() }
     }
 
-    pub fn open(&self, remote: &Remote, mut headers: Headers) -> Result<Opened, Failure> {
+    pub fn open(&self, remote: &Remote, headers: Headers) -> Result<Opened, Failure> {
+        self.follow_redirects(remote, headers).map_err(|mut failure| {
+            if failure.error.is::<net::TransportError>() && Proxies::any_in_use() {
+                failure.error = anyhow!(
+                    "{} (downloads use the https_proxy and http_proxy variables, not the flags)",
+                    failure.error
+                );
+            }
+            failure
+        })
+    }
+
+    fn follow_redirects(&self, remote: &Remote, mut headers: Headers) -> Result<Opened, Failure> {
         headers.push(("accept-encoding", "identity".into()));
         let text = &remote.location.text;
         let mut url = net::parse_url(text).ok();

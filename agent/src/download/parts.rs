@@ -23,6 +23,23 @@ const PATIENCE_AHEAD: Duration = Duration::from_secs(20);
 
 static FREE_HELPERS: AtomicUsize = AtomicUsize::new(HELPERS);
 
+/// Leave to open one more connection.
+struct Helper;
+
+impl Helper {
+    fn hire() -> Option<Self> {
+        let taken = FREE_HELPERS
+            .fetch_update(Ordering::SeqCst, Ordering::SeqCst, |free| free.checked_sub(1));
+        taken.ok().map(|_| Self)
+    }
+}
+
+impl Drop for Helper {
+    fn drop(&mut self) {
+        FREE_HELPERS.fetch_add(1, Ordering::SeqCst);
+    }
+}
+
 pub struct Parts<'a> {
     opener: &'a Opener,
     job: &'a Job,
@@ -70,30 +87,27 @@ impl<'a> Parts<'a> {
 
     /// Fills the spool, beginning with the reply that is open already, and finishes it.
     pub fn fill(self, first: Response) -> Result<(), Failure> {
-        let others = self.length.map_or(0, |length| length.saturating_sub(1) / self.part_size);
+        let count = self.length.map_or(1, |length| length.div_ceil(self.part_size));
         std::thread::scope(|scope| {
-            for _ in 0..others {
-                let take = |free: usize| free.checked_sub(1);
-                if FREE_HELPERS.fetch_update(Ordering::SeqCst, Ordering::SeqCst, take).is_err() {
-                    break;
+            // Helpers that another download was using may have come free since the last part.
+            let hire = || {
+                for _ in self.next_part.load(Ordering::SeqCst)..count {
+                    let Some(helper) = Helper::hire() else { break };
+                    let this = &self;
+                    let _ = std::thread::Builder::new().spawn_scoped(scope, move || {
+                        this.work(None, || {});
+                        drop(helper);
+                    });
                 }
-                let release = || FREE_HELPERS.fetch_add(1, Ordering::SeqCst);
-                let help = || {
-                    self.work(None);
-                    FREE_HELPERS.fetch_add(1, Ordering::SeqCst)
-                };
-                if std::thread::Builder::new().spawn_scoped(scope, help).is_err() {
-                    release();
-                }
-            }
-            self.work(Some(first));
+            };
+            self.work(Some(first), hire);
         });
         self.spool.finish(End::Complete);
         self.failure.into_inner().unwrap_or_else(PoisonError::into_inner).map_or(Ok(()), Err)
     }
 
     /// Takes parts in order, so that a reader can follow close behind.
-    fn work(&self, mut open: Option<Response>) {
+    fn work(&self, mut open: Option<Response>, before_each: impl Fn()) {
         let (mut batch, length) = (Vec::new(), self.length.unwrap_or(u64::MAX));
         loop {
             let number =
@@ -102,6 +116,7 @@ impl<'a> Parts<'a> {
             if start >= length {
                 return;
             }
+            before_each();
             let range = start..start.saturating_add(self.part_size).min(length);
             if let Err(failure) = self.copy_part(range, open.take(), &mut batch) {
                 if self.spool.finish(End::Abandoned) {

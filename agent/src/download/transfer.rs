@@ -26,11 +26,15 @@ const PIN_ATTEMPTS: u32 = 3;
 const SPLIT_ATTEMPTS: u32 = 2;
 
 pub fn run(opener: &Opener, job: &Job) -> Result<Download> {
-    let mut transfer = Transfer { opener, job, bodies: 0, mismatches: 0 };
+    let mut transfer = Transfer { opener, job, bodies: 0, mismatches: 0, furthest: 0 };
     let mut backoff = Backoff::new(net::PATIENCE);
     loop {
+        let furthest = transfer.furthest;
         let attempt =
             if job.begin_attempt() { transfer.attempt() } else { transfer.attempt_ahead() };
+        if transfer.furthest > furthest {
+            backoff.reset();
+        }
         match attempt {
             Ok(download) => return Ok(download),
             Err(failure) if job.is_claimed() || failure.retry == Retry::AtOnce => {
@@ -47,6 +51,8 @@ struct Transfer<'a> {
     /// How many attempts got as far as a body.
     bodies: u32,
     mismatches: u32,
+    /// The most bytes that any attempt has brought.
+    furthest: u64,
 }
 
 impl Transfer<'_> {
@@ -89,7 +95,9 @@ impl Transfer<'_> {
             parts.fill(opened.response)?;
             let followed = follower.flatten().and_then(|follower| follower.join().ok());
             Ok::<_, Failure>(followed.unwrap_or_else(digests).context("cannot read it back")?)
-        })?;
+        });
+        self.furthest = self.furthest.max(spool.written());
+        let digests = digests?;
 
         if let Some(expected) = md5.as_ref().filter(|expected| **expected != digests.md5) {
             return Err(self.mismatch(

@@ -11,7 +11,7 @@ use tokio::runtime::Runtime;
 use tokio::time::timeout;
 use url::Url;
 
-use super::{Failure, Retry, Route, proxy, redacted, rehearsal, retry, trust};
+use super::{Failure, Retry, Route, proxy, redacted, rehearsal, resolver, retry, trust};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// S3 closes a connection that has been idle for 20 seconds.
@@ -270,6 +270,10 @@ fn runtime() -> Result<&'static Runtime, TransportError> {
         .worker_threads(workers)
         .max_blocking_threads(8)
         .thread_name("net")
+        // A program that waits for signals must be able to block them after its first request.
+        .on_thread_start(|| {
+            let _ = nix::sys::signal::SigSet::all().thread_block();
+        })
         .enable_all()
         .build()
         .map_err(TransportError::setup)?;
@@ -288,6 +292,7 @@ fn client(route: &Route) -> Result<reqwest::Client, TransportError> {
         .connect_timeout(CONNECT_TIMEOUT)
         .pool_idle_timeout(IDLE_TIMEOUT)
         .http1_title_case_headers()
+        .dns_resolver(resolver::Resolver)
         .no_proxy();
     if let Some(proxy) =
         route.proxy().map_err(|error| TransportError::setup(format!("{error:#}")))?
@@ -301,6 +306,7 @@ fn client(route: &Route) -> Result<reqwest::Client, TransportError> {
 
 /// Makes later requests connect anew, for when a name may have come to mean another address.
 pub fn forget_connections() {
+    resolver::forget();
     CLIENTS.lock().unwrap_or_else(PoisonError::into_inner).clear();
 }
 

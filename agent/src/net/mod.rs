@@ -8,6 +8,7 @@ pub mod clock;
 mod proxy;
 mod redact;
 pub mod rehearsal;
+mod resolver;
 mod retry;
 #[cfg(test)]
 pub mod test_server;
