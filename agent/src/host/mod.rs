@@ -5,4 +5,5 @@ pub mod process;
 pub mod process_tree;
 pub mod relay;
 pub mod accounts;
+pub mod stalled_boot;
 pub mod systemd;

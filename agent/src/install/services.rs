@@ -9,12 +9,13 @@ use anyhow::{Result, ensure};
 
 use super::layout::{INIT_SCRIPT, UNIT_FOLDER};
 use crate::host::process::{self, Process};
+use crate::host::systemd;
 
 /// Longer than systemd waits for a service to stop.
 const TIME_LIMIT: Duration = Duration::from_secs(120);
 
 pub fn reload() -> Result<()> {
-    if systemd_is_running() { call(&["systemctl", "daemon-reload"]) } else { Ok(()) }
+    if systemd::is_booted() { call(&["systemctl", "daemon-reload"]) } else { Ok(()) }
 }
 
 /// Disables and stops each service of which `is_going` says that its file is about to go.
@@ -24,7 +25,7 @@ pub fn retire(is_going: impl Fn(&Path) -> bool) -> Vec<anyhow::Error> {
         if is_going(&Path::new(UNIT_FOLDER).join(unit)) {
             calls.push(vec!["systemctl", "disable", unit]);
             // The boot service ends by itself, and we may be one of its steps.
-            if systemd_is_running() && unit != "cfn-agent.service" {
+            if systemd::is_booted() && unit != "cfn-agent.service" {
                 calls.push(vec!["systemctl", "stop", unit]);
             }
         }
@@ -35,10 +36,6 @@ pub fn retire(is_going: impl Fn(&Path) -> bool) -> Vec<anyhow::Error> {
         calls.push(vec!["update-rc.d", "-f", "cfn-hup", "remove"]);
     }
     calls.iter().filter_map(|words| call(words).err()).collect()
-}
-
-fn systemd_is_running() -> bool {
-    Path::new("/run/systemd/system").is_dir()
 }
 
 /// Does nothing where the host lacks the program.
