@@ -140,7 +140,7 @@ mod tests {
             _ => Reply::new(200, "<CompleteLifecycleActionResponse/>"),
         });
         client(&server).complete_lifecycle_action("g", "h", "i-1", false).unwrap();
-        assert!(server.requests()[1].target.contains("LifecycleActionResult=ABANDON"));
+        assert!(server.requests()[1].body.contains("LifecycleActionResult=ABANDON"));
     }
 
     #[test]

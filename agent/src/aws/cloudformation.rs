@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::query::{Api, Authorization, Service};
+use super::query::{AS_THE_ORIGINAL, Api, Authorization, Service};
 use super::{CredentialSource, Imds, Settings, Signer, endpoint, reply};
 use crate::net::{self, Failure, Route};
 
@@ -112,7 +112,7 @@ impl CloudFormation {
     pub fn describe(&self, resource: &str) -> Result<Resource> {
         log::debug!("Describing resource {resource} in stack {}", self.stack);
         let parameters =
-            [("StackName", self.stack()), ("LogicalResourceId", resource), ("ContentType", "JSON")];
+            [("StackName", self.stack()), ("LogicalResourceId", resource), AS_THE_ORIGINAL];
         let tree = net::retry(&format!("describing {resource}"), net::PATIENCE, || {
             self.api.attempt("DescribeStackResource", &parameters)
         })?;
@@ -155,7 +155,7 @@ impl CloudFormation {
             ("LogicalResourceId", resource),
             ("UniqueId", unique_id),
             ("Status", status),
-            ("ContentType", "JSON"),
+            AS_THE_ORIGINAL,
         ];
         self.api.send("SignalResource", &parameters).map(drop)
     }
@@ -290,7 +290,7 @@ mod tests {
     #[test]
     fn a_list_is_read_to_its_last_page_and_a_refusal_names_the_permission() {
         let server = Server::start(|seen| {
-            let token = if seen.target.contains("NextToken=a%2Bb") { "" } else { "a+b" };
+            let token = if seen.body.contains("NextToken=a%2Bb") { "" } else { "a+b" };
             let page = json!({"NextToken": token, "StackResourceSummaries": [
                 {"LogicalResourceId": format!("R{}", seen.number), "ResourceType": "T"}]});
             match seen.number {

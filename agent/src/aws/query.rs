@@ -30,6 +30,9 @@ pub struct Api {
     pub authorization: Authorization,
 }
 
+/// The parameter with which the original asks for JSON. It marks a call that is sent as a GET.
+pub const AS_THE_ORIGINAL: (&str, &str) = ("ContentType", "JSON");
+
 pub type Parameters<'a> = &'a [(&'a str, &'a str)];
 
 impl Api {
@@ -86,13 +89,7 @@ impl Api {
 
     /// One attempt. Any status but success is a failure.
     pub fn send(&self, action: &str, parameters: Parameters<'_>) -> Result<net::Response, Failure> {
-        let mut url = self.url.clone();
-        let common = [("Action", action), ("Version", self.service.version)];
-        url.set_query(Some(&signature::canonical_query(common.iter().chain(parameters).copied())));
-        let mut request = Request::new(Method::GET, url, self.route.clone(), net::REPLY_TIMEOUT);
-        if parameters.contains(&("ContentType", "JSON")) {
-            request = request.header("accept", "application/json");
-        }
+        let mut request = self.request(action, parameters);
         let mut signed = None;
         match &self.authorization {
             Authorization::InstanceIdentity => {
@@ -129,5 +126,22 @@ impl Api {
         }
         log::debug!(target: "wire", "Response error: {error}");
         Err(Failure::new(retry, error))
+    }
+
+    /// A form, as the SDKs send it; but the original's two calls go as it sends them, since that is
+    /// the only way in which the instance's identity is known to be accepted.
+    fn request(&self, action: &str, parameters: Parameters<'_>) -> Request {
+        let common = [("Action", action), ("Version", self.service.version)];
+        let encoded = signature::canonical_query(common.iter().chain(parameters).copied());
+        let mut request =
+            Request::new(Method::GET, self.url.clone(), self.route.clone(), net::REPLY_TIMEOUT);
+        if parameters.contains(&AS_THE_ORIGINAL)
+            || matches!(self.authorization, Authorization::Heat(_))
+        {
+            request.url.set_query(Some(&encoded));
+            return request.header("accept", "application/json");
+        }
+        (request.method, request.body) = (Method::POST, encoded.into());
+        request.header("content-type", "application/x-www-form-urlencoded; charset=utf-8")
     }
 }

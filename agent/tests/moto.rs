@@ -1,0 +1,107 @@
+//! The AWS calls against moto. `tests/moto/run` sets the account up, and checks what is written here.
+
+use std::io::Read;
+use std::time::Duration;
+
+use cfn_agent::aws::{self, AutoScaling, CloudFormation, CredentialSource, Imds, Settings};
+use cfn_agent::config::{Authentication, AuthenticationEntry, Location, Remote, Scheme};
+use cfn_agent::discovery::Tags;
+use cfn_agent::download::{Downloader, Identity};
+
+const KEY: &str = "dir/a b+c é.txt";
+
+/// Stops a test that was started without moto before it asks a real service.
+fn as_role(name: &str) -> Settings {
+    std::env::var("JOINED_TARGET_GROUP").expect("run this with tests/moto/run");
+    let credentials = CredentialSource::Role(name.into());
+    Settings { region: Some("eu-west-1".into()), credentials, ..Settings::default() }
+}
+
+fn as_instance() -> (Settings, String) {
+    let settings =
+        Settings { region: None, credentials: CredentialSource::InstanceIdentity, ..as_role("") };
+    (settings, Imds::shared().instance_id().unwrap())
+}
+
+#[test]
+#[ignore = "needs moto"]
+fn the_stack_is_found_from_the_tags_and_its_resources_are_listed() {
+    let tags = Tags::of_instance(&as_instance().0, true).unwrap().unwrap();
+    assert_eq!((tags.logical_id.as_str(), tags.group.as_deref()), ("Group", Some("shop-group")));
+    let stack = CloudFormation::new(&as_role("web"), &tags.stack).unwrap();
+    let resources = stack.list_resources().unwrap();
+    let template =
+        resources.iter().find(|listed| listed.resource_type == "AWS::EC2::LaunchTemplate").unwrap();
+    assert!(
+        template.logical_id == "Template"
+            && template.physical_id.as_ref().unwrap().starts_with("lt-")
+    );
+}
+
+#[test]
+#[ignore = "needs moto"]
+fn the_group_knows_the_instance_and_takes_its_health() {
+    let (settings, instance) = as_instance();
+    let client = AutoScaling::new(&settings).unwrap();
+    let member = client.instance(&instance).unwrap().unwrap();
+    assert_eq!(
+        (member.group.as_str(), member.lifecycle_state.as_str()),
+        ("shop-group", "InService")
+    );
+    assert_eq!(client.instance("i-00000000000000000").unwrap(), None);
+    client.mark_unhealthy(&instance).unwrap();
+}
+
+#[test]
+#[ignore = "needs moto"]
+fn only_a_target_group_that_has_the_instance_finds_it_healthy() {
+    let (settings, instance) = as_instance();
+    let health =
+        |group| aws::target_health(&settings, &std::env::var(group).unwrap(), &instance).unwrap();
+    assert!(health("JOINED_TARGET_GROUP").healthy);
+    assert!(!health("OTHER_TARGET_GROUP").healthy);
+}
+
+#[test]
+#[ignore = "needs moto"]
+fn objects_are_written_and_read() {
+    let budget = Duration::from_secs(20);
+    aws::put_object(
+        &as_instance().0,
+        "assets",
+        &format!("reports/{KEY}"),
+        b"report".into(),
+        budget,
+    )
+    .unwrap();
+
+    let scheme = Scheme::S3Role { role: "web".into() };
+    let entries = vec![AuthenticationEntry {
+        name: "role".into(),
+        scheme,
+        applies_to: vec!["assets".into()],
+    }];
+    let downloader = Downloader::new(&Authentication { entries }, Identity::AsWritten);
+    let large: Vec<u8> = (0..251).cycle().take(251 * 40_000).collect();
+    for (key, expected) in [(KEY, &b"small"[..]), ("large", &large)] {
+        let remote = Remote {
+            location: Location::parse(&format!("s3://assets/{key}")).unwrap(),
+            authentication: None,
+        };
+        let (mut download, mut bytes) =
+            (downloader.fetch(&remote, &std::env::temp_dir()).unwrap(), Vec::new());
+        download.file.read_to_end(&mut bytes).unwrap();
+        assert!(bytes == expected, "{key}");
+        assert!(downloader.unchanged(&remote, &download.version.unwrap()).unwrap());
+    }
+}
+
+#[test]
+#[ignore = "needs moto"]
+fn a_refusal_names_the_permission() {
+    let error = AutoScaling::new(&as_role("powerless")).unwrap().mark_unhealthy("i-1").unwrap_err();
+    assert_eq!(
+        error.to_string(),
+        "the role powerless needs the permission autoscaling:SetInstanceHealth"
+    );
+}
