@@ -11,10 +11,15 @@ STACK=(--stack shop --region eu-west-1)
 # For the runner: records a step's exit status, and ends the case unless it is the one expected.
 ended_with() { echo "$1" > "/run/test/$2.status"; [ "$1" = "$3" ] || exit 0; }
 
-# The machine that runs the tests may have used the agent, or the tools that it replaces.
+# The machine that runs the tests may have used the agent. The units are for tests/guest, which has a real systemd.
 forget_the_agent() {
     rm -rf /etc/cfn /var/lib/cfn-* /var/log/cfn-* /run/cfn-agent /{etc,usr/lib,lib}/systemd/system/cfn-*
 }
+
+# These end a case that does not apply here.
+skip() { echo "$1" > /run/test/skipped; exit 0; }
+only_with() { command -v "$1" > /dev/null || skip "it needs $1"; }
+only_if_static() { ! ldd /usr/bin/cfn-agent 2>&1 | grep -q 'libc\.so' || skip "CFN_AGENT_BINARY is not static"; }
 
 put() { mkdir -p "$(dirname "$1")" && cat > "$1"; }
 

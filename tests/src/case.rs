@@ -94,6 +94,13 @@ impl Case {
         let host = Host::start()?;
         let script: String = self.steps.iter().map(Step::script).collect();
         let ended = host.shell(&script);
+        if let Ok(why) = host.read("/run/test/skipped") {
+            // Not `eprintln!`, whose output the test runner would keep back.
+            return Ok(std::io::Write::write_all(
+                &mut std::io::stderr(),
+                format!("skipped \"{}\": {why}", self.title).as_bytes(),
+            )?);
+        }
         for step in &self.steps {
             let output = host.read(&format!("/run/test/{}.out", step.line)).unwrap_or_default();
             let status = host.read(&format!("/run/test/{}.status", step.line)).ok();

@@ -4,6 +4,7 @@ mod install;
 mod package_tree;
 mod render;
 mod template_args;
+mod r#try;
 mod uninstall;
 
 use std::process::ExitCode;
@@ -28,6 +29,8 @@ enum Command {
     Uninstall(uninstall::Args),
     #[command(hide = true)]
     PackageTree(package_tree::Args),
+    /// Rehearse a template's UserData on a throw-away copy of this machine, with no AWS account
+    Try(r#try::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -39,5 +42,6 @@ pub fn main() -> ExitCode {
         Command::Install(args) => install::main(args),
         Command::Uninstall(args) => uninstall::main(args),
         Command::PackageTree(args) => package_tree::main(args),
+        Command::Try(args) => r#try::main(args),
     }
 }

@@ -1,13 +1,20 @@
-//! Rehearsal: a throw-away host, and stand-ins for what an instance finds around it.
+//! Rehearsal: a template's UserData, run on a throw-away host against stand-ins for AWS.
 //!
 //! The black-box tests run on the same host, against the same services.
 
 pub mod cloud;
+mod cloud_config;
 pub mod sandbox;
+mod scenario;
+mod session;
 pub mod stand_in;
+mod summary;
+mod user_data;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+
+pub use session::{Ending, Options, rehearse};
 
 /// Acts as one of a throw-away host's own programs, if called by the name of one.
 pub fn stand_in() -> Option<ExitCode> {

@@ -90,7 +90,7 @@ fn caller(
 fn heat(folder: &Folder, world: &World, request: &Request) -> Result<Response, Refusal> {
     match request.header("authorization").and_then(|header| header.split('/').nth(2)) {
         Some(any_region) => {
-            drop(signature::check_v4(request, "cloudformation", any_region, folder.now())?)
+            signature::check_v4(request, "cloudformation", any_region, folder.now())?;
         }
         None => signature::check_v2(request)?,
     }

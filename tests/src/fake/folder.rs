@@ -127,6 +127,8 @@ impl Folder {
         Instance {
             id: self.setting("instance-id", INSTANCE),
             role: self.optional("role", "web"),
+            role_has_any_name: false,
+            launch_configuration: self.optional("launch-configuration", ""),
             tags: tags
                 .lines()
                 .filter_map(|line| line.split_once('='))

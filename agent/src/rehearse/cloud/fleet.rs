@@ -40,7 +40,18 @@ fn tags(world: &World) -> Response {
 fn membership(world: &World) -> Value {
     let instance = &world.instance;
     let member = instance.tag(GROUP_TAG).map(|group| {
-        json!({"InstanceId": instance.id, "AutoScalingGroupName": group, "LifecycleState": instance.group_state, "HealthStatus": "HEALTHY"})
+        let mut member = json!({
+            "InstanceId": instance.id,
+            "AutoScalingGroupName": group,
+            "LifecycleState": instance.group_state,
+        });
+        if let Some(name) = &instance.launch_configuration {
+            member["LaunchConfigurationName"] = json!(name);
+        }
+        if let Some(id) = instance.tag("aws:ec2launchtemplate:id") {
+            member["LaunchTemplate"] = json!({"LaunchTemplateId": id});
+        }
+        member
     });
     json!({"AutoScalingInstances": Vec::from_iter(member)})
 }

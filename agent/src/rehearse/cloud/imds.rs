@@ -15,7 +15,7 @@ pub const TOKEN_PATH: &str = "/latest/api/token";
 pub const TOKEN_HEADER: &str = "X-aws-ec2-metadata-token";
 const TTL_HEADER: &str = "X-aws-ec2-metadata-token-ttl-seconds";
 const TOKEN: &str = "rehearsal==";
-pub const CREDENTIALS: &str = "meta-data/iam/security-credentials";
+const CREDENTIALS: &str = "meta-data/iam/security-credentials";
 
 /// The made-up credentials of the instance's role.
 pub const ROLE_KEY: &str = "REHEARSALROLE";
@@ -44,6 +44,10 @@ pub fn answer(world: &World, request: &Request) -> Response {
     if item == "user-data" {
         return Response::new(200, world.instance.user_data.clone());
     }
+    let alias = world.instance.role.as_ref().filter(|_| {
+        world.instance.role_has_any_name && item.starts_with(&format!("{CREDENTIALS}/"))
+    });
+    let item = &alias.map_or_else(|| item.to_owned(), |role| format!("{CREDENTIALS}/{role}"));
     let items = items(world);
     match items.get(item).cloned().or_else(|| listing(&items, item)) {
         Some(text) => Response::new(200, text),

@@ -35,6 +35,9 @@ pub struct World {
 pub struct Instance {
     pub id: String,
     pub role: Option<String>,
+    /// Where the role's real name is unknown, its credentials are given out under any.
+    pub role_has_any_name: bool,
+    pub launch_configuration: Option<String>,
     pub tags: Vec<(String, String)>,
     /// `InstanceMetadataTags`, which is off by default.
     pub tags_in_metadata: bool,

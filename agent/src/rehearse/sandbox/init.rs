@@ -1,8 +1,8 @@
 //! The first process of a throw-away host: it moves into the new root, installs the tools, and reaps orphans.
 
-use std::fs::{self, File, Permissions};
+use std::fs;
 use std::io::{self, Write};
-use std::os::unix::fs::{PermissionsExt, symlink};
+
 use std::path::Path;
 use std::process::{self, ExitCode};
 use std::thread;
@@ -16,14 +16,16 @@ use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{chdir, pivot_root};
 
 use super::root::{MERGED, bind_read_only, mount_new};
+use crate::host::atomic;
+use crate::install::Root;
+use crate::install::layout::{self, Content, Entry};
 use crate::rehearse::stand_in;
 
 pub const NAME: &str = "cfn-rehearsal-init";
 pub const READY: &str = "ready";
-pub const AGENT: &str = "/opt/aws/bin/cfn-agent";
 /// The stand-ins have a name of their own for the executable, so that they outlive `cfn-agent uninstall`.
-const STAND_IN: &str = "/opt/aws/stand-in";
-const TOOLS: [&str; 5] = ["cfn-agent", "cfn-init", "cfn-signal", "cfn-get-metadata", "cfn-hup"];
+const STAND_IN: &str = "/usr/lib/cfn-agent/stand-in";
+const BOOT_ID: &str = "/run/boot-id";
 
 pub fn main(name: &str) -> Option<ExitCode> {
     if name != NAME || process::id() != 1 {
@@ -36,20 +38,24 @@ pub fn main(name: &str) -> Option<ExitCode> {
 }
 
 fn prepare() -> Result<()> {
-    let mut executable = File::open("/proc/self/exe").context("cannot read the executable")?;
+    let executable = fs::read("/proc/self/exe").context("cannot read the executable")?;
     change_root()?;
     umask(Mode::from_bits_truncate(0o022));
-    install_tools(&mut executable).context("cannot install the tools")?;
+    fs::write(BOOT_ID, fs::read("/proc/sys/kernel/random/uuid")?)?;
+    bind_read_only(Path::new(BOOT_ID), Path::new("/proc/sys/kernel/random/boot_id"))?;
+    if Path::new(stand_in::STATE).exists() {
+        return stand_in::boot_again().context("cannot reset the services");
+    }
+    install_tools(executable)?;
     for folder in
         ["/run/lock", "/run/systemd/system", "/etc/systemd/system", "/var/log", stand_in::STATE]
     {
         fs::create_dir_all(folder).with_context(|| format!("cannot create {folder}"))?;
     }
     // sudo and `hostname -f` look the host's own name up.
-    let hosts = fs::read_to_string("/etc/hosts").unwrap_or_default();
-    vacate(Path::new("/etc/hosts"))?;
-    fs::write("/etc/hosts", format!("127.0.0.1 localhost\n127.0.1.1 {}\n{hosts}", super::HOSTNAME))
-        .context("cannot write /etc/hosts")
+    let others = fs::read_to_string("/etc/hosts").unwrap_or_default();
+    let hosts = format!("127.0.0.1 localhost\n127.0.1.1 {}\n{others}", super::HOSTNAME);
+    Root(Path::new("/")).fill(&[Entry::file("/etc/hosts", hosts.into_bytes(), 0o644)])
 }
 
 fn change_root() -> Result<()> {
@@ -68,41 +74,20 @@ fn change_root() -> Result<()> {
     Ok(chdir("/")?)
 }
 
-fn install_tools(executable: &mut File) -> io::Result<()> {
-    vacate(Path::new(AGENT))?;
-    io::copy(executable, &mut File::create(AGENT)?)?;
-    fs::set_permissions(AGENT, Permissions::from_mode(0o755))?;
-    vacate(Path::new(STAND_IN))?;
-    fs::hard_link(AGENT, STAND_IN)?;
-    for folder in ["/opt/aws/bin", "/usr/bin", "/usr/local/bin"] {
-        for path in TOOLS.map(|tool| Path::new(folder).join(tool)) {
-            if path != Path::new(AGENT) {
-                link(AGENT, &path)?;
-            }
-        }
-    }
+/// What `cfn-agent install` would, and the stand-ins wherever a script may look for the real programs.
+fn install_tools(executable: Vec<u8>) -> Result<()> {
+    let mut entries = layout::program(executable);
+    entries.extend(layout::familiar_names());
+    entries.extend(layout::host_specific(true));
     for folder in super::PATH.split(':') {
-        for path in stand_in::PROGRAMS.map(|program| Path::new(folder).join(program)) {
-            if !folder.starts_with("/usr/local") || path.exists() {
-                link(STAND_IN, &path)?;
-            }
-        }
+        let paths = stand_in::PROGRAMS.iter().map(|program| Path::new(folder).join(program));
+        let paths = paths.filter(|path| !folder.starts_with("/usr/local") || path.exists());
+        entries.extend(paths.map(|path| Entry { path, content: Content::Link(STAND_IN.into()) }));
     }
-    Ok(())
-}
-
-fn link(target: &str, path: &Path) -> io::Result<()> {
-    vacate(path)?;
-    symlink(target, path)
-}
-
-fn vacate(path: &Path) -> io::Result<()> {
-    match fs::remove_file(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            path.parent().map_or(Ok(()), fs::create_dir_all)
-        }
-        result => result,
-    }
+    entries.push(Entry::file(STAND_IN, Vec::new(), 0o755));
+    Root(Path::new("/")).fill(&entries)?;
+    atomic::replace_with(Path::new(STAND_IN), |name| fs::hard_link(layout::BINARY, name))
+        .context("cannot install the stand-ins")
 }
 
 fn serve() -> Result<()> {

@@ -7,7 +7,7 @@
 //! This guards against what a boot script does by design. It is no jail for hostile code.
 
 mod changes;
-pub mod init;
+pub(super) mod init;
 mod kernel;
 mod root;
 
@@ -15,13 +15,14 @@ use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::net::Ipv4Addr;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use nix::sched::{CloneFlags, setns, unshare};
+use nix::sys::signal::SigSet;
 use nix::unistd::{geteuid, sethostname};
 
 pub use changes::{Change, ChangeKind, Snapshot};
@@ -40,13 +41,20 @@ pub enum Network {
 }
 
 pub struct Sandbox {
-    init: Child,
+    agent: PathBuf,
     network: Network,
     layers: Vec<root::Layer>,
     /// The mount namespace in which the layers can be seen apart.
     backstage: File,
-    /// Those of the first process, but for `processes`.
-    namespaces: Vec<File>,
+    /// The namespaces that outlast a reboot.
+    lasting: [File; 3],
+    boot: Boot,
+}
+
+/// The first process, and the namespaces that end with it.
+struct Boot {
+    init: Child,
+    mounts: File,
     processes: File,
 }
 
@@ -58,10 +66,8 @@ impl Sandbox {
             "a throw-away host needs root, to mount its copy-on-write files; run this with sudo"
         );
         on_new_thread(|| {
-            let mut private = CloneFlags::CLONE_NEWNS
-                | CloneFlags::CLONE_NEWUTS
-                | CloneFlags::CLONE_NEWIPC
-                | CloneFlags::CLONE_NEWPID;
+            let mut private =
+                CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWUTS | CloneFlags::CLONE_NEWIPC;
             private.set(CloneFlags::CLONE_NEWNET, network == Network::Private);
             unshare(private).context(
                 "cannot create namespaces (a container must be started with --privileged)",
@@ -71,25 +77,30 @@ impl Sandbox {
                 kernel::raise_loopback().context("cannot bring up the loopback interface")?;
             }
             let layers = root::assemble(root)?;
-            let own = |name: &str| open_namespace(&format!("/proc/thread-self/ns/{name}"));
-            let backstage = own("mnt")?;
-            let init = start_init(agent)?;
-            let mounts = open_namespace(&format!("/proc/{}/ns/mnt", init.id()))?;
-            let namespaces = vec![own("net")?, own("uts")?, own("ipc")?, mounts];
+            let backstage = own_namespace("mnt")?;
+            let lasting = [own_namespace("net")?, own_namespace("uts")?, own_namespace("ipc")?];
             Ok(Self {
-                init,
+                agent: agent.to_owned(),
                 network,
                 layers,
                 backstage,
-                namespaces,
-                processes: own("pid_for_children")?,
+                lasting,
+                boot: Boot::start(agent)?,
             })
         })
     }
 
+    /// Ends every process, and starts again with the same files and a new boot id.
+    pub fn reboot(&mut self) -> Result<()> {
+        self.boot.end();
+        self.boot =
+            join(self.lasting.iter().chain([&self.backstage]), || Boot::start(&self.agent))?;
+        Ok(())
+    }
+
     /// Calls `work` with the host's files and network. Threads that it starts stay there too.
     pub fn enter<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-        join(&self.namespaces, work)
+        join(self.lasting.iter().chain([&self.boot.mounts]), work)
     }
 
     /// Gives the private loopback interface one more address.
@@ -115,8 +126,10 @@ impl Sandbox {
         mut go_on: impl FnMut() -> bool,
     ) -> Result<Option<ExitStatus>> {
         let mut child = self.enter(move || {
-            setns(&self.processes, CloneFlags::CLONE_NEWPID)
+            setns(&self.boot.processes, CloneFlags::CLONE_NEWPID)
                 .context("cannot join the throw-away host's processes")?;
+            // The command would inherit the signals that the caller has blocked.
+            SigSet::empty().thread_set_mask()?;
             kernel::give_up_machine_wide_powers(self.network)
                 .context("cannot drop capabilities")?;
             command
@@ -144,31 +157,42 @@ impl Sandbox {
     }
 }
 
-impl Drop for Sandbox {
-    fn drop(&mut self) {
-        // The kernel ends every process of the namespace with its first.
+impl Boot {
+    fn start(agent: &Path) -> Result<Self> {
+        unshare(CloneFlags::CLONE_NEWPID).context("cannot create a namespace for processes")?;
+        let mut command = Sandbox::command(agent);
+        command.arg0(init::NAME).process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut init =
+            command.spawn().with_context(|| format!("cannot start {}", agent.display()))?;
+        let mut answer = String::new();
+        if let Some(output) = init.stdout.take() {
+            BufReader::new(output).read_line(&mut answer)?;
+        }
+        if answer.trim_end() != init::READY {
+            let status = init.wait()?;
+            bail!("cannot prepare the throw-away host ({status}): {}", answer.trim_end());
+        }
+        let mounts = File::open(format!("/proc/{}/ns/mnt", init.id()))
+            .context("cannot open the throw-away host's mounts")?;
+        Ok(Self { init, mounts, processes: own_namespace("pid_for_children")? })
+    }
+
+    /// The kernel ends every process of a namespace with its first.
+    fn end(&mut self) {
         let _ = self.init.kill();
         let _ = self.init.wait();
     }
 }
 
-fn open_namespace(path: &str) -> Result<File> {
-    File::open(path).with_context(|| format!("cannot open {path}"))
+impl Drop for Boot {
+    fn drop(&mut self) {
+        self.end();
+    }
 }
 
-fn start_init(agent: &Path) -> Result<Child> {
-    let mut command = Sandbox::command(agent);
-    command.arg0(init::NAME).process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped());
-    let mut init = command.spawn().with_context(|| format!("cannot start {}", agent.display()))?;
-    let mut answer = String::new();
-    if let Some(output) = init.stdout.take() {
-        BufReader::new(output).read_line(&mut answer)?;
-    }
-    if answer.trim_end() != init::READY {
-        let status = init.wait()?;
-        bail!("cannot prepare the throw-away host ({status}): {}", answer.trim_end());
-    }
-    Ok(init)
+fn own_namespace(kind: &str) -> Result<File> {
+    let path = format!("/proc/thread-self/ns/{kind}");
+    File::open(&path).with_context(|| format!("cannot open {path}"))
 }
 
 fn join<'a, T: Send>(

@@ -5,17 +5,23 @@ mod unit;
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
+use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
+
+use jiff::Timestamp;
+
+use unit::{Flag, Unit};
 
 /// Exists only on a throw-away host.
 pub const STATE: &str = "/run/cfn-rehearsal";
 /// What has happened, one event a line.
 const EVENTS: &str = "/run/cfn-rehearsal/events";
-/// Exists once the host has been told to go down at once.
+/// Once the host has been told to go down: when, in seconds since 1970, and how.
 const GOING_DOWN: &str = "/run/cfn-rehearsal/going-down";
 
-pub const PROGRAMS: [&str; 12] = [
+pub const PROGRAMS: [&str; 13] = [
+    "cloud-init-per",
     "systemctl",
     "service",
     "chkconfig",
@@ -48,13 +54,34 @@ pub fn events() -> Vec<String> {
     fs::read_to_string(EVENTS).unwrap_or_default().lines().map(str::to_owned).collect()
 }
 
-/// Whether a real host would now be going down. Call it on the throw-away host.
-pub fn going_down() -> bool {
-    Path::new(GOING_DOWN).exists()
+/// How a real host would now be going down, if at all: `reboot`, `poweroff` or `halt`. Call it on the throw-away host.
+pub fn going_down() -> Option<String> {
+    let text = fs::read_to_string(GOING_DOWN).ok()?;
+    let (due, how) = text.split_once(' ')?;
+    (due.parse::<i64>().ok()? <= Timestamp::now().as_second()).then(|| how.to_owned())
+}
+
+pub fn is_enabled(unit: &str) -> bool {
+    Unit::named(unit).is(Flag::Enabled)
+}
+
+/// After a reboot, the units that run are those that are enabled.
+pub(super) fn boot_again() -> io::Result<()> {
+    let markers: Vec<_> = fs::read_dir(STATE)?.flatten().map(|entry| entry.path()).collect();
+    let ending_in = |suffix: &'static str| {
+        markers.iter().filter(move |path| path.extension().is_some_and(|own| own == suffix))
+    };
+    ending_in("active").try_for_each(fs::remove_file)?;
+    ending_in("enabled").try_for_each(|path| fs::write(path.with_extension("active"), ""))?;
+    fs::write(GOING_DOWN, "")
 }
 
 fn act(name: &str, arguments: &[&str]) -> io::Result<u8> {
     match (name, arguments) {
+        // It runs its command at most once, and on a new host that is now.
+        ("cloud-init-per", [_, _, program, rest @ ..]) => {
+            Err(Command::new(program).args(rest).exec())
+        }
         ("systemctl", _) => systemctl::main(arguments),
         ("service", [unit, verb, ..]) => systemctl::main(&[verb, unit]),
         ("chkconfig", [.., unit, "on"]) | ("update-rc.d", [.., unit, "enable" | "defaults"]) => {
@@ -66,21 +93,34 @@ fn act(name: &str, arguments: &[&str]) -> io::Result<u8> {
         ("chkconfig", [unit]) if !unit.starts_with('-') => {
             systemctl::main(&["is-enabled", "--quiet", unit])
         }
-        ("reboot" | "poweroff" | "halt", _) => go_down(name),
-        ("shutdown", _) if arguments.iter().any(|word| matches!(*word, "now" | "0" | "+0")) => {
-            go_down(if arguments.iter().any(|word| matches!(*word, "-r" | "--reboot")) {
-                "reboot"
-            } else {
-                "poweroff"
-            })
-        }
+        ("reboot" | "poweroff" | "halt", _) => go_down(name, 0),
+        ("shutdown", _) => shutdown(arguments),
         _ => only_record(name, arguments),
     }
 }
 
-fn go_down(how: &str) -> io::Result<u8> {
-    record(&format!("{how} requested"))?;
-    fs::write(GOING_DOWN, how).map(|()| 0)
+fn shutdown(arguments: &[&str]) -> io::Result<u8> {
+    let how = if arguments.iter().any(|word| matches!(*word, "-r" | "--reboot")) {
+        "reboot"
+    } else {
+        "poweroff"
+    };
+    let minutes = match arguments.iter().find(|word| !word.starts_with('-')) {
+        _ if arguments.contains(&"-c") => {
+            return fs::write(GOING_DOWN, "").and_then(|()| only_record("shutdown", arguments));
+        }
+        Some(&"now") => Some(0),
+        Some(time) => time.parse().ok(),
+        None => Some(1),
+    };
+    minutes.map_or_else(|| only_record("shutdown", arguments), |minutes| go_down(how, minutes))
+}
+
+fn go_down(how: &str, minutes: u32) -> io::Result<u8> {
+    let when = if minutes == 0 { String::new() } else { format!(" in {minutes} min") };
+    record(&format!("{how} requested{when}"))?;
+    let due = Timestamp::now().as_second() + i64::from(minutes) * 60;
+    fs::write(GOING_DOWN, format!("{due} {how}")).map(|()| 0)
 }
 
 fn only_record(name: &str, arguments: &[&str]) -> io::Result<u8> {

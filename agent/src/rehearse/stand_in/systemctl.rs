@@ -25,11 +25,11 @@ pub fn main(arguments: &[&str]) -> io::Result<u8> {
         [] | ["daemon-reload" | "daemon-reexec" | "reset-failed" | "list-units" | "preset", ..] => {
             Ok(0)
         }
-        ["is-system-running"] if going_down() => call.say("stopping", 1),
+        ["is-system-running"] if going_down().is_some() => call.say("stopping", 1),
         ["is-system-running"] => call.say("running", 0),
-        ["list-jobs", ..] if going_down() => call.say("1 reboot.target start waiting", 0),
+        ["list-jobs", ..] if going_down().is_some() => call.say("1 reboot.target start waiting", 0),
         ["list-jobs", ..] => Ok(0),
-        [how @ ("reboot" | "poweroff" | "halt")] => go_down(how),
+        [how @ ("reboot" | "poweroff" | "halt")] => go_down(how, 0),
         [_] => only_record("systemctl", arguments),
         [verb, units @ ..] => units
             .iter()

@@ -1,0 +1,276 @@
+//! From a template to the one instance that is rehearsed: its UserData, its stack, and who waits for it.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, bail, ensure};
+use serde_json::{Value, json};
+
+use super::cloud::{self, HANDLE_PATH, Instance, World};
+use crate::template::{Node, Resource, Stack, Template, Unknown, Values};
+
+const GROUP: &str = "AWS::AutoScaling::AutoScalingGroup";
+const HANDLE: &str = "AWS::CloudFormation::WaitConditionHandle";
+const WAIT_CONDITION: &str = "AWS::CloudFormation::WaitCondition";
+const INSTANCE_ID: &str = "i-0123456789abcdef0";
+/// The resource that is made up to carry a bare metadata file.
+const BARE_RESOURCE: &str = "Instance";
+/// EC2's, in bytes before base64.
+const USER_DATA_LIMIT: usize = 16 << 10;
+
+pub struct Scenario {
+    /// What is rehearsed, in words.
+    pub subject: String,
+    pub user_data: String,
+    pub world: World,
+    pub waiters: Vec<Waiter>,
+    pub stand_ins: BTreeMap<String, String>,
+    pub assumptions: Vec<String>,
+}
+
+/// A resource that waits for this instance's signal.
+pub struct Waiter {
+    pub id: String,
+    /// Where the signal must go: the resource itself, or its handle.
+    pub target: String,
+}
+
+impl Scenario {
+    /// `api` is the URL of the embedded CloudFormation, which serves the handles.
+    pub fn new(
+        template: &Template,
+        values: &Values,
+        resource: Option<&str>,
+        api: &str,
+    ) -> Result<Self> {
+        let mut values = values.clone();
+        for resource in Stack::new(template, &values, Unknown::StandIn)?
+            .resources()
+            .filter(|resource| resource.kind() == HANDLE)
+        {
+            values.set(resource.id, format!("{api}{HANDLE_PATH}{}", resource.id));
+        }
+        let stack = Stack::new(template, &values, Unknown::StandIn)?;
+        if template.is_bare() {
+            return Self::around_metadata(&stack);
+        }
+        let (source, launcher) = cast(&stack, resource)?;
+        let user_data = stack.user_data(&source)?.unwrap_or_default();
+        let size = user_data.len();
+        ensure!(
+            size <= USER_DATA_LIMIT,
+            "the UserData of {} has {size} bytes, and EC2 takes at most {USER_DATA_LIMIT}",
+            source.id
+        );
+
+        // Only what the instance can get to see has to evaluate, and only its stand-ins are worth showing.
+        let existing: Vec<_> =
+            stack.resources().filter(|resource| stack.exists(resource)).collect();
+        let mut visible = user_data.clone();
+        for resource in existing.iter().filter(|resource| resource.has_init()) {
+            if [source.id, launcher.id].contains(&resource.id) || mentions(&user_data, resource.id)
+            {
+                visible += &stack.metadata(resource)?.to_string();
+            }
+        }
+        let (stand_ins, assumptions) = (stack.stand_ins(), stack.assumptions());
+
+        let mut world = empty_stack(&stack);
+        let describe = |resource: &Resource| cloud::Resource {
+            logical_id: resource.id.to_owned(),
+            physical_id: if [source.id, launcher.id].contains(&resource.id) {
+                reference(&stack, resource.id)
+            } else {
+                resource.id.to_owned()
+            },
+            kind: resource.kind().to_owned(),
+            status: if takes_signals(&stack, resource) {
+                "CREATE_IN_PROGRESS"
+            } else {
+                "CREATE_COMPLETE"
+            }
+            .to_owned(),
+            metadata: stack.metadata(resource).ok().map(|metadata| metadata.to_string()),
+        };
+        world.resources = existing.iter().map(describe).collect();
+        world.instance = instance(&stack, &world, &source, &launcher);
+        world.instance.user_data = user_data.clone().into_bytes();
+        let subject = match launcher.kind() {
+            _ if launcher.id == source.id => source.id.to_owned(),
+            GROUP => format!("an instance of {}, launched from {}", launcher.id, source.id),
+            _ => format!("{}, launched from {}", launcher.id, source.id),
+        };
+        Ok(Self {
+            subject,
+            user_data,
+            world,
+            waiters: waiters(&stack, &launcher, &visible),
+            stand_ins,
+            assumptions,
+        })
+    }
+
+    /// A bare metadata file has no UserData, so it gets the usual one.
+    fn around_metadata(stack: &Stack) -> Result<Self> {
+        let metadata = stack.metadata(&stack.choose(None)?)?;
+        let (stand_ins, assumptions) = (stack.stand_ins(), stack.assumptions());
+        let mut world = empty_stack(stack);
+        world.instance = Instance { id: INSTANCE_ID.to_owned(), ..Instance::default() };
+        world.resources.push(cloud::Resource {
+            logical_id: BARE_RESOURCE.to_owned(),
+            physical_id: INSTANCE_ID.to_owned(),
+            kind: "AWS::EC2::Instance".to_owned(),
+            status: "CREATE_IN_PROGRESS".to_owned(),
+            metadata: Some(metadata.to_string()),
+        });
+        Ok(Self {
+            subject: "an instance that applies this metadata with `cfn-agent run`".to_owned(),
+            user_data: format!(
+                "#!/bin/sh\ncfn-agent run --stack {} --resource {BARE_RESOURCE}\n",
+                shlex::try_quote(&world.stack_name)?
+            ),
+            waiters: vec![Waiter {
+                id: BARE_RESOURCE.to_owned(),
+                target: BARE_RESOURCE.to_owned(),
+            }],
+            world,
+            stand_ins,
+            assumptions,
+        })
+    }
+}
+
+/// The resource that holds the UserData, and the group or instance that runs it.
+fn cast<'a>(stack: &'a Stack, named: Option<&str>) -> Result<(Resource<'a>, Resource<'a>)> {
+    let sources: Vec<_> = stack
+        .resources()
+        .filter(|resource| stack.exists(resource) && stack.user_data_node(resource).is_some())
+        .collect();
+    let file = &stack.template.source.name;
+    let chosen = match (named, sources.as_slice()) {
+        (None, []) => bail!("no resource of {file} has UserData, so there is nothing to rehearse"),
+        (None, [only]) => *only,
+        _ => stack.choose(named)?,
+    };
+    ensure!(
+        stack.exists(&chosen),
+        "with these parameters the condition of {} is false, so it is not created",
+        chosen.id
+    );
+    if let Some(user_data) = stack.user_data(&chosen)? {
+        // Of several groups that share a launch template, take the one that its UserData signals.
+        let launchers = stack.launchers(&chosen);
+        let launcher = launchers
+            .iter()
+            .find(|launcher| mentions(&user_data, launcher.id))
+            .or(launchers.first());
+        return Ok((chosen, launcher.copied().unwrap_or(chosen)));
+    }
+    match sources
+        .iter()
+        .find(|source| stack.launchers(source).iter().any(|launcher| launcher.id == chosen.id))
+    {
+        Some(source) => Ok((*source, chosen)),
+        None => {
+            let names = Vec::from_iter(sources.iter().map(|source| source.id)).join(", ");
+            let hint = if names.is_empty() {
+                names
+            } else {
+                format!("; choose one that has with --resource: {names}")
+            };
+            bail!("{} has no UserData, nor a launch template in {file} that has{hint}", chosen.id)
+        }
+    }
+}
+
+fn empty_stack(stack: &Stack) -> World {
+    World {
+        account: reference(stack, "AWS::AccountId"),
+        region: reference(stack, "AWS::Region"),
+        stack_name: reference(stack, "AWS::StackName"),
+        stack_id: reference(stack, "AWS::StackId"),
+        stack_status: "CREATE_IN_PROGRESS".to_owned(),
+        ..World::default()
+    }
+}
+
+fn instance(stack: &Stack, world: &World, source: &Resource, launcher: &Resource) -> Instance {
+    let setting = |path: &[&str]| {
+        [launcher, source].into_iter().find_map(|resource| {
+            let properties = stack.resolve(resource.properties()?);
+            properties.get("LaunchTemplateData").unwrap_or(&properties).at(path).map(Node::to_json)
+        })
+    };
+    let in_group = launcher.kind() == GROUP;
+    let mut tags = vec![
+        ("aws:cloudformation:stack-name", world.stack_name.clone()),
+        ("aws:cloudformation:stack-id", world.stack_id.clone()),
+        ("aws:cloudformation:logical-id", launcher.id.to_owned()),
+    ];
+    tags.extend(in_group.then(|| ("aws:autoscaling:groupName", reference(stack, launcher.id))));
+    let from_template = source.kind() == "AWS::EC2::LaunchTemplate";
+    tags.extend(from_template.then(|| ("aws:ec2launchtemplate:id", reference(stack, source.id))));
+    let declared = setting(&["Tags"]).unwrap_or_default();
+    let passed_on =
+        declared.as_array().into_iter().flatten().filter(|tag| tag["PropagateAtLaunch"] != "false");
+    tags.extend(
+        passed_on.filter_map(|tag| Some((tag["Key"].as_str()?, tag["Value"].as_str()?.to_owned()))),
+    );
+    Instance {
+        id: INSTANCE_ID.to_owned(),
+        role: setting(&["IamInstanceProfile"]).map(|_| "rehearsal".to_owned()),
+        role_has_any_name: true,
+        tags: tags.into_iter().map(|(key, value)| (key.to_owned(), value)).collect(),
+        tags_in_metadata: setting(&["MetadataOptions", "InstanceMetadataTags"])
+            .is_some_and(|value| value == "enabled"),
+        launch_configuration: (source.is_blueprint() && !from_template)
+            .then(|| reference(stack, source.id)),
+        target_state: in_group.then(|| "InService".to_owned()),
+        group_state: "Pending:Wait".to_owned(),
+        target_health: "healthy".to_owned(),
+        user_data: Vec::new(),
+    }
+}
+
+/// `visible` is all the text that the instance is given.
+fn waiters(stack: &Stack, launcher: &Resource, visible: &str) -> Vec<Waiter> {
+    let waiter = |resource: Resource| {
+        let handle = resource
+            .properties()
+            .and_then(|properties| stack.evaluate(properties.get("Handle")?).ok());
+        let handle =
+            handle.as_ref().and_then(Value::as_str).and_then(|url| url.split_once(HANDLE_PATH));
+        let target = match handle {
+            Some((_, name)) => name,
+            None if takes_signals(stack, &resource) => resource.id,
+            None => return None,
+        };
+        let after = resource.node.get("DependsOn").into_iter().flat_map(Node::one_or_many);
+        let is_ours =
+            mentions(visible, target) || after.filter_map(Node::as_str).any(|id| id == launcher.id);
+        let waits = resource.id == launcher.id || resource.kind() == WAIT_CONDITION && is_ours;
+        waits.then(|| Waiter { id: resource.id.to_owned(), target: target.to_owned() })
+    };
+    stack.resources().filter(|resource| stack.exists(resource)).filter_map(waiter).collect()
+}
+
+/// On creation, or on a rolling update.
+fn takes_signals(stack: &Stack, resource: &Resource) -> bool {
+    let value = |policy: Option<&Node>| {
+        policy.map(|policy| stack.resolve(policy).to_json()).unwrap_or_default()
+    };
+    let (creation, update) = (value(resource.creation_policy()), value(resource.update_policy()));
+    (creation.get("ResourceSignal").is_some_and(|signal| signal["Count"] != "0"))
+        || update["AutoScalingRollingUpdate"]["WaitOnResourceSignals"] == "true"
+}
+
+fn reference(stack: &Stack, name: &str) -> String {
+    let value = stack.evaluate(&Node::from_json(stack.root().span, &json!({"Ref": name})));
+    value.as_ref().ok().and_then(Value::as_str).unwrap_or(name).to_owned()
+}
+
+fn mentions(text: &str, logical_id: &str) -> bool {
+    // In JSON text, a line break before the id is the two characters `\n`.
+    text.replace("\\n", " ")
+        .split(|c: char| !c.is_ascii_alphanumeric())
+        .any(|word| word == logical_id)
+}

@@ -1,0 +1,129 @@
+//! One rehearsal, from starting the host to the verdict.
+
+mod performance;
+mod processes;
+mod stage;
+mod transcript;
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::{getpgrp, tcsetpgrp};
+
+use super::sandbox::Network;
+use super::scenario::Scenario;
+use super::summary::{self, section};
+use super::{stand_in, user_data};
+use crate::template::{Template, Values};
+use performance::{BOOT_UNIT, Performance, Stop};
+use stage::Stage;
+use transcript::{Transcript, say};
+
+pub struct Options {
+    pub resource: Option<String>,
+    pub root: PathBuf,
+    pub network: Network,
+    pub time_limit: Duration,
+    pub verbose: bool,
+    pub shell: bool,
+}
+
+pub enum Ending {
+    Passed,
+    Failed,
+    Interrupted,
+}
+
+/// Rehearses one instance of the template, and prints the account of it.
+pub fn rehearse(template: &Template, values: &Values, options: &Options) -> Result<Ending> {
+    let began = Instant::now();
+    // Blocked before any thread starts, so that Ctrl-C can end with a summary.
+    let blocked = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM]);
+    blocked.thread_block()?;
+    let interruptions =
+        SignalFd::with_flags(&blocked, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
+
+    let mut stage = Stage::start(&options.root, options.network)?;
+    let scenario = Scenario::new(template, values, options.resource.as_deref(), &stage.api_url())?;
+    let boot = user_data::interpret(&scenario.user_data)?;
+    *stage.world() = scenario.world.clone();
+    let transcript = stage.host.enter(|| Transcript::create(options.verbose))?;
+    let before = stage.host.snapshot()?;
+    introduce(&scenario, options.verbose);
+    say(&section("Not run", &boot.left_out));
+
+    let performance = Performance {
+        stage: &mut stage,
+        transcript: &transcript,
+        interruptions: &interruptions,
+        began,
+        time_limit: options.time_limit,
+        problems: Vec::new(),
+    };
+    let (problems, stop) = performance.give(&boot.actions, &scenario.waiters)?;
+    let left_running = stage.host.enter(processes::list)?;
+    let world = stage.world().clone();
+    let completed = problems.is_empty() && !boot.actions.is_empty();
+    let (passed, why) = summary::verdict(&scenario.waiters, &world.signals, completed);
+
+    let mut events = stage.host.enter(|| Ok(stand_in::events()))?;
+    // `run` always enables its own unit, to be able to resume.
+    events.retain(|event| options.verbose || event.split(' ').next() != Some(BOOT_UNIT));
+    say(&section("Files", summary::files(&stage.host.snapshot()?.since(&before), options.verbose)));
+    say(&section("Services (only recorded)", events));
+    say(&section("Still running, and ended with the rehearsal", left_running));
+    if !(passed && completed) {
+        say(&section("Last output", transcript.last_output()));
+    }
+    say(&section("UserData", problems));
+    say(&section("Signals", world.signals.iter().map(summary::signal).chain(world.group_calls)));
+    let (ending, word) = match stop {
+        Some(Stop::Interrupted) => (Ending::Interrupted, "Interrupted after"),
+        _ if passed => (Ending::Passed, "Passed in"),
+        _ => (Ending::Failed, "Failed in"),
+    };
+    say(&format!("\n{word} {:.1} s: {why}.\n", began.elapsed().as_secs_f32()));
+    if options.shell {
+        shell(&stage, &interruptions)?;
+    }
+    Ok(ending)
+}
+
+fn introduce(scenario: &Scenario, verbose: bool) {
+    say(&format!("Rehearsing {}\n", scenario.subject));
+    // Every template has stand-ins for its pseudo parameters, and they rarely matter.
+    let worth_showing =
+        scenario.stand_ins.iter().filter(|(name, _)| verbose || !name.starts_with("AWS::"));
+    let lines = worth_showing.map(|(name, value)| format!("{name} = {value}"));
+    say(&section(
+        "Stand-in values (give your own with -p)",
+        lines.chain(scenario.assumptions.iter().cloned()),
+    ));
+}
+
+fn shell(stage: &Stage, interruptions: &SignalFd) -> Result<()> {
+    say("\nThis shell is on the throw-away host, which ends with it. The logs are in /var/log.\n");
+    let has_bash = stage.host.enter(|| Ok(Path::new("/bin/bash").exists()))?;
+    let mut shell = stage.command(if has_bash { "/bin/bash" } else { "/bin/sh" });
+    shell
+        .stdin(Stdio::inherit())
+        .env("HOME", "/root")
+        .envs(std::env::var_os("TERM").map(|term| ("TERM", term)));
+    let terminated = || {
+        interruptions
+            .read_signal()
+            .ok()
+            .flatten()
+            .is_some_and(|info| info.ssi_signo == Signal::SIGTERM as u32)
+    };
+    stage.host.run(shell, || !terminated())?;
+    // The shell took the terminal, and from its namespace cannot name us to hand it back.
+    SigSet::from(Signal::SIGTTOU).thread_block()?;
+    let _ = tcsetpgrp(io::stdin(), getpgrp());
+    Ok(())
+}

@@ -1,0 +1,143 @@
+//! The throw-away host with the embedded services running on it.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::json;
+
+use crate::install::layout;
+use crate::net::rehearsal;
+use crate::rehearse::cloud::http::{Request, Response, Server};
+use crate::rehearse::cloud::{World, imds};
+use crate::rehearse::sandbox::{Network, Sandbox};
+
+/// Scripts ask for instance metadata here by hand.
+const METADATA_ADDRESS: Ipv4Addr = Ipv4Addr::new(169, 254, 169, 254);
+/// Files that tell an EC2 machine, and how their text starts there.
+const SIGNS_OF_EC2: [(&str, &str); 3] = [
+    ("/sys/devices/virtual/dmi/id/sys_vendor", "amazon ec2"),
+    ("/sys/devices/virtual/dmi/id/board_asset_tag", "i-"),
+    ("/sys/hypervisor/uuid", "ec2"),
+];
+
+pub struct Stage {
+    pub host: Sandbox,
+    world: Arc<Mutex<World>>,
+    api: Server,
+    imds: Server,
+    offline: bool,
+    _imds_at_its_own_address: Option<Server>,
+}
+
+impl Stage {
+    pub fn start(root: &Path, network: Network) -> Result<Self> {
+        let offline = network == Network::Private;
+        ensure!(
+            offline || !is_ec2(),
+            "--network is refused on an EC2 instance: the template's scripts could read this machine's own metadata and credentials"
+        );
+        let host = Sandbox::start(
+            root,
+            &std::env::current_exe().context("cannot find this executable")?,
+            network,
+        )?;
+        check_agent_starts(&host, root)?;
+        let world = Arc::default();
+        let serve = |address: Ipv4Addr, port: u16, answer: fn(&mut World, &Request) -> Response| {
+            let world = Arc::clone(&world);
+            host.enter(move || {
+                let listener = TcpListener::bind((address, port))
+                    .with_context(|| format!("cannot listen on {address}"))?;
+                Ok(Server::start(listener, move |request, stream| {
+                    let response = answer(&mut lock(&world), request);
+                    response.send(request, stream)
+                })?)
+            })
+        };
+        let metadata = |world: &mut World, request: &Request| imds::answer(world, request);
+        let (api, imds) = (
+            serve(Ipv4Addr::LOCALHOST, 0, World::answer)?,
+            serve(Ipv4Addr::LOCALHOST, 0, metadata)?,
+        );
+        let at_its_own_address = offline
+            .then(|| {
+                host.add_address(METADATA_ADDRESS)
+                    .and_then(|()| serve(METADATA_ADDRESS, 80, metadata))
+            })
+            .transpose()?;
+        // It is often a link into /run, which the host has afresh.
+        let resolver = fs::read("/etc/resolv.conf").ok().filter(|_| !offline).unwrap_or_default();
+        host.enter(|| {
+            let _ = fs::remove_file("/etc/resolv.conf");
+            fs::write("/etc/resolv.conf", resolver).context("cannot write /etc/resolv.conf")
+        })?;
+        let stage =
+            Self { host, world, api, imds, offline, _imds_at_its_own_address: at_its_own_address };
+        stage.direct_the_tools()?;
+        Ok(stage)
+    }
+
+    pub fn reboot(&mut self) -> Result<()> {
+        self.host.reboot()?;
+        self.direct_the_tools()
+    }
+
+    /// Empties the agent's folder in /run, as a boot does, and names the embedded services there.
+    fn direct_the_tools(&self) -> Result<()> {
+        let (imds, api) = (self.imds.url(), self.api.url());
+        let directions =
+            json!({"imds": imds, "cloudformation": api, "handle": api, "offline": self.offline});
+        self.host.enter(|| {
+            if let Some(folder) = Path::new(rehearsal::PATH).parent() {
+                let _ = fs::remove_dir_all(folder);
+                fs::create_dir(folder)?;
+            }
+            fs::write(rehearsal::PATH, directions.to_string())
+                .with_context(|| format!("cannot write {}", rehearsal::PATH))
+        })
+    }
+
+    pub fn api_url(&self) -> String {
+        self.api.url()
+    }
+
+    pub fn world(&self) -> MutexGuard<'_, World> {
+        lock(&self.world)
+    }
+
+    /// A command in which AWS's own CLI and SDKs also find the embedded instance metadata.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Sandbox::command(program);
+        command.env("AWS_EC2_METADATA_SERVICE_ENDPOINT", self.imds.url());
+        command
+    }
+}
+
+fn lock(world: &Mutex<World>) -> MutexGuard<'_, World> {
+    world.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn is_ec2() -> bool {
+    SIGNS_OF_EC2.iter().any(|(file, start)| {
+        fs::read_to_string(file).is_ok_and(|text| text.to_lowercase().starts_with(start))
+    })
+}
+
+fn check_agent_starts(host: &Sandbox, root: &Path) -> Result<()> {
+    let mut version = Sandbox::command(layout::BINARY);
+    version.arg("--version").stdout(Stdio::null()).stderr(Stdio::null());
+    let starts = host
+        .run(version, || true)
+        .is_ok_and(|status| status.is_some_and(|status| status.success()));
+    ensure!(
+        starts,
+        "this cfn-agent needs shared libraries that {} lacks; use the static build",
+        root.display()
+    );
+    Ok(())
+}

@@ -1,0 +1,137 @@
+//! Follows a throw-away host's output and steps while its UserData runs.
+
+use std::collections::VecDeque;
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, PipeWriter, Read, Write};
+use std::process::Command;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use anyhow::{Context, Result};
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+
+const OUTPUT_LOG: &str = "/var/log/cloud-init-output.log";
+const INIT_LOG: &str = "/var/log/cfn-init.log";
+/// In the init log, what comes before the account of one step.
+const STEP_MARK: &str = "[INFO] Step: ";
+const LAST_LINES: usize = 15;
+/// A script that prints without pause must not keep the time limit from being checked.
+const MOST_AT_ONCE: u64 = 1 << 20;
+
+pub fn say(text: &str) {
+    let _ = io::stdout().write_all(text.as_bytes());
+}
+
+pub struct Transcript {
+    verbose: bool,
+    /// A pipe, as under cloud-init: `echo > /dev/stderr` would truncate a file.
+    writer: PipeWriter,
+    progress: Mutex<Progress>,
+}
+
+struct Progress {
+    output: Lines<io::PipeReader>,
+    output_log: File,
+    init_log: Lines<File>,
+    last_output: VecDeque<String>,
+    has_title: bool,
+}
+
+impl Transcript {
+    /// Starts the logs afresh. Call it on the host.
+    pub fn create(verbose: bool) -> Result<Self> {
+        let (reader, writer) = io::pipe()?;
+        fcntl(&reader, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+        // The pipe is only polled, so a small one would slow a talkative script down.
+        let _ = fcntl(&reader, FcntlArg::F_SETPIPE_SZ(MOST_AT_ONCE as i32));
+        let afresh = |path| {
+            let _ = fs::remove_file(path);
+            File::create_new(path).with_context(|| format!("cannot create {path}"))
+        };
+        let progress = Progress {
+            output: Lines::new(reader),
+            output_log: afresh(OUTPUT_LOG)?,
+            init_log: Lines::new(afresh(INIT_LOG)?),
+            last_output: VecDeque::new(),
+            has_title: false,
+        };
+        Ok(Self { verbose, writer, progress: Mutex::new(progress) })
+    }
+
+    pub fn capture(&self, command: &mut Command) -> Result<()> {
+        command.stdout(self.writer.try_clone()?).stderr(self.writer.try_clone()?);
+        Ok(())
+    }
+
+    /// Puts a line of the rehearsal's own among the steps.
+    pub fn announce(&self, line: &str) {
+        self.catch_up();
+        self.progress().show(line);
+    }
+
+    /// Prints the steps that have finished since the last call and, if verbose, the output.
+    pub fn catch_up(&self) {
+        let mut progress = self.progress();
+        for line in progress.init_log.take() {
+            if let Some((_, step)) = line.split_once(STEP_MARK) {
+                progress.show(step);
+            }
+        }
+        for line in progress.output.take() {
+            let _ = writeln!(progress.output_log, "{line}");
+            if self.verbose {
+                progress.show(&format!("| {line}"));
+                continue;
+            }
+            if progress.last_output.len() == LAST_LINES {
+                progress.last_output.pop_front();
+            }
+            progress.last_output.push_back(line);
+        }
+    }
+
+    /// The end of the output that has not been shown.
+    pub fn last_output(&self) -> Vec<String> {
+        let progress = self.progress();
+        let unfinished = Some(String::from_utf8_lossy(&progress.output.partial).into_owned());
+        progress
+            .last_output
+            .iter()
+            .cloned()
+            .chain(unfinished.filter(|line| !line.is_empty()))
+            .collect()
+    }
+
+    fn progress(&self) -> MutexGuard<'_, Progress> {
+        self.progress.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Progress {
+    fn show(&mut self, line: &str) {
+        let title = if std::mem::replace(&mut self.has_title, true) { "" } else { "\nSteps\n" };
+        say(&format!("{title}  {line}\n"));
+    }
+}
+
+/// The whole lines of something that is still being written.
+struct Lines<R> {
+    reader: BufReader<R>,
+    partial: Vec<u8>,
+}
+
+impl<R: Read> Lines<R> {
+    fn new(reader: R) -> Self {
+        Self { reader: BufReader::new(reader), partial: Vec::new() }
+    }
+
+    fn take(&mut self) -> Vec<String> {
+        let (mut available, mut lines) = ((&mut self.reader).take(MOST_AT_ONCE), Vec::new());
+        while available.read_until(b'\n', &mut self.partial).is_ok_and(|length| length > 0) {
+            if self.partial.ends_with(b"\n") || self.partial.len() as u64 >= MOST_AT_ONCE {
+                lines.push(String::from_utf8_lossy(&self.partial).trim_end().to_owned());
+                self.partial.clear();
+            }
+        }
+        lines
+    }
+}

@@ -1,0 +1,144 @@
+//! What a rehearsal came to, as text.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use super::cloud::Signal;
+use super::sandbox::{Change, ChangeKind};
+use super::scenario::Waiter;
+
+/// More changed files than this are summed up by folder.
+const FILE_LINES: usize = 25;
+/// How the paths start that every boot changes: the tools' own records, and those of `useradd`.
+const ROUTINE: [&str; 12] = [
+    "/etc/.pwd.lock",
+    "/etc/group-",
+    "/etc/gshadow",
+    "/etc/passwd-",
+    "/etc/shadow",
+    "/etc/subgid",
+    "/etc/subuid",
+    "/var/lib/cfn-",
+    "/var/lib/cloud",
+    "/var/log/cfn-",
+    "/var/log/faillog",
+    "/var/log/lastlog",
+];
+
+/// A title and its indented lines, or nothing if there are none.
+pub fn section(title: &str, lines: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let body: String = lines.into_iter().map(|line| format!("  {}\n", line.as_ref())).collect();
+    if body.is_empty() { body } else { format!("\n{title}\n{body}") }
+}
+
+pub fn files(changes: &[Change], all: bool) -> Vec<String> {
+    // The list is sorted, so what a folder holds comes right after it.
+    let is_implied = |index: usize, change: &Change| {
+        change.kind == ChangeKind::Added
+            && changes.get(index + 1).is_some_and(|next| next.path.starts_with(&change.path))
+    };
+    let is_routine = |change: &Change| {
+        ROUTINE.iter().any(|start| change.path.to_string_lossy().starts_with(start))
+    };
+    let shown = changes
+        .iter()
+        .enumerate()
+        .filter(|(index, change)| !is_implied(*index, change) && (all || !is_routine(change)));
+    let shown: Vec<_> = shown.map(|(_, change)| change).collect();
+    let whole: Vec<_> = shown.iter().map(|change| file_line(change)).collect();
+    if all || whole.len() <= FILE_LINES {
+        return whole;
+    }
+    let mut summed = (2..=6).rev().map(|depth| by_folder(&shown, depth));
+    summed.find(|lines| lines.len() <= FILE_LINES).unwrap_or_else(|| by_folder(&shown, 2))
+}
+
+fn by_folder(changes: &[&Change], depth: usize) -> Vec<String> {
+    let mut folders: BTreeMap<PathBuf, Vec<&Change>> = BTreeMap::new();
+    for change in changes {
+        folders.entry(change.path.components().take(depth + 1).collect()).or_default().push(change);
+    }
+    let lines = folders.iter().flat_map(|(folder, inside)| match inside.len() {
+        ..=3 => inside.iter().map(|change| file_line(change)).collect(),
+        count => vec![format!("~ {}/ ({count} changes; -v lists them)", printable(folder))],
+    });
+    lines.collect()
+}
+
+fn file_line(change: &Change) -> String {
+    let mark = match change.kind {
+        ChangeKind::Added => '+',
+        ChangeKind::Modified => '~',
+        ChangeKind::Removed => '-',
+    };
+    format!("{mark} {}{}", printable(&change.path), if change.is_folder { "/" } else { "" })
+}
+
+fn printable(path: &Path) -> String {
+    path.to_string_lossy().replace(char::is_control, "?")
+}
+
+pub fn signal(signal: &Signal) -> String {
+    let Signal { target, status, reason, .. } = signal;
+    match &signal.refusal {
+        Some(why) => format!("{target} refused {status}: {why}"),
+        None if reason.is_empty() => format!("{target} got {status}"),
+        None => format!("{target} got {status}: {}", reason.lines().next().unwrap_or_default()),
+    }
+}
+
+/// `None` until a signal has reached the waiter; then whether none was a FAILURE.
+pub fn is_satisfied(waiter: &Waiter, signals: &[Signal]) -> Option<bool> {
+    let received =
+        signals.iter().filter(|signal| signal.target == waiter.target && signal.refusal.is_none());
+    received.map(|signal| signal.status == "SUCCESS").reduce(|one, other| one && other)
+}
+
+/// Whether the stack would go on, and why. `completed` is whether every script ended with status 0.
+pub fn verdict(waiters: &[Waiter], signals: &[Signal], completed: bool) -> (bool, String) {
+    if waiters.is_empty() {
+        let passed = completed && signals.iter().all(|signal| signal.status == "SUCCESS");
+        let how = if passed { "ran to its end" } else { "did not succeed" };
+        return (
+            passed,
+            format!(
+                "the UserData {how}; no resource waits for its signal, so the stack would not notice a failure"
+            ),
+        );
+    }
+    let outcomes = waiters.iter().map(|waiter| match is_satisfied(waiter, signals) {
+        Some(true) => format!("{} got SUCCESS", waiter.id),
+        Some(false) => format!("{} got FAILURE", waiter.id),
+        None => format!("{} got no signal, and would wait until it times out", waiter.id),
+    });
+    (
+        waiters.iter().all(|waiter| is_satisfied(waiter, signals) == Some(true)),
+        Vec::from_iter(outcomes).join("; "),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn added(path: String) -> Change {
+        Change { is_folder: !path.contains('.'), path: path.into(), kind: ChangeKind::Added }
+    }
+
+    #[test]
+    fn a_long_list_is_summed_up_where_it_is_crowded() {
+        let paths = ["/etc/app", "/etc/app/a.conf", "/srv/empty"].map(str::to_owned);
+        let crowd = (0..40).map(|number| format!("/usr/share/doc/{number:02}.txt"));
+        let changes: Vec<_> = paths
+            .into_iter()
+            .chain(crowd)
+            .chain(["/var/log/cfn-init.log".to_owned()])
+            .map(added)
+            .collect();
+        assert_eq!(
+            files(&changes, false),
+            ["+ /etc/app/a.conf", "+ /srv/empty/", "~ /usr/share/doc/ (40 changes; -v lists them)"]
+        );
+        assert_eq!(files(&changes, true).len(), 43);
+    }
+}
