@@ -86,7 +86,8 @@ fn name_in_directory(database: &str, id: u32) -> String {
 
 fn getent(database: &str, key: &str) -> Result<Option<Vec<String>>> {
     let Some(program) = process::find("getent") else { return Ok(None) };
-    let answer = Process::new(program).args([database, key]).timeout(DIRECTORY_TIMEOUT).capture()?;
+    let answer =
+        Process::new(program).args([database, key]).timeout(DIRECTORY_TIMEOUT).capture()?;
     match answer.status {
         Status::Exited(0) => {
             Ok(answer.stdout.lines().next().map(|line| line.split(':').map(Into::into).collect()))

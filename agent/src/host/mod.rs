@@ -7,3 +7,4 @@ pub mod relay;
 pub mod accounts;
 pub mod stalled_boot;
 pub mod systemd;
+pub mod archive;

@@ -24,7 +24,9 @@ pub fn is_booted() -> bool {
 }
 
 fn command() -> Result<Process> {
-    Ok(Process::new(process::find("systemctl").context("SystemD is not available on the instance")?))
+    Ok(Process::new(
+        process::find("systemctl").context("SystemD is not available on the instance")?,
+    ))
 }
 
 /// For queries and quick changes. The output is not logged.
@@ -54,8 +56,7 @@ pub fn last_logged(unit: &str) -> String {
 pub struct Unit(BTreeMap<String, String>);
 
 impl Unit {
-    const PROPERTIES: &str =
-        "--property=Id,LoadState,ActiveState,NeedDaemonReload,SourcePath,After,Wants,Requires,BindsTo";
+    const PROPERTIES: &str = "--property=Id,LoadState,ActiveState,NeedDaemonReload,SourcePath,After,Wants,Requires,BindsTo";
 
     pub fn show(name: &str) -> Result<Self> {
         Ok(Self::show_all(&[name])?.into_iter().next().unwrap_or_default())
@@ -119,8 +120,11 @@ impl Unit {
         let mut pulled_in = BTreeSet::new();
         let mut pending = vec![self.clone()];
         while !pending.is_empty() {
-            let named = |property| pending.iter().flat_map(move |u| u.get(property).split_whitespace());
-            pulled_in.extend(["Wants", "Requires", "BindsTo"].into_iter().flat_map(named).map(String::from));
+            let named =
+                |property| pending.iter().flat_map(move |u| u.get(property).split_whitespace());
+            pulled_in.extend(
+                ["Wants", "Requires", "BindsTo"].into_iter().flat_map(named).map(String::from),
+            );
             let earlier: Vec<&str> = named("After")
                 .filter(|name| jobs.contains(name) || pulled_in.contains(*name))
                 .filter(|name| seen.insert(name.to_string()))
@@ -129,7 +133,9 @@ impl Unit {
                 break;
             }
             pending = show(&earlier)?;
-            pending.retain(|unit| unit.get("ActiveState") != "active" || jobs.contains(unit.get("Id")));
+            pending.retain(|unit| {
+                unit.get("ActiveState") != "active" || jobs.contains(unit.get("Id"))
+            });
             if pending.iter().any(|unit| waits_for_us(unit.get("Id"))) {
                 return Ok(true);
             }
@@ -156,7 +162,10 @@ mod tests {
     #[test]
     fn finds_its_unit_under_either_kind_of_cgroup() {
         assert_eq!(unit_in("0::/system.slice/cfn-hup.service\n"), Some("cfn-hup.service"));
-        assert_eq!(unit_in("2:cpu:/\n1:name=systemd:/system.slice/a.service\n0::/\n"), Some("a.service"));
+        assert_eq!(
+            unit_in("2:cpu:/\n1:name=systemd:/system.slice/a.service\n0::/\n"),
+            Some("a.service")
+        );
         assert_eq!(unit_in("0::/user.slice/user-0.slice/session-1.scope\n"), None);
     }
 
@@ -175,7 +184,8 @@ mod tests {
             };
             Ok(names.iter().map(unit).collect())
         };
-        let booting = BTreeSet::from(["cloud-final.service", "cloud-init.target", "setup", "other"]);
+        let booting =
+            BTreeSet::from(["cloud-final.service", "cloud-init.target", "setup", "other"]);
         for (unit, while_booting, later) in [
             ("After=cloud-final.service", true, false),
             ("After=cloud-init.target", true, false),
@@ -186,7 +196,11 @@ mod tests {
             ("After=basic.target loop\nRequires=basic.target loop", false, false),
         ] {
             let follows = |jobs| Unit::parse(unit).follows(jobs, Some("setup"), show).unwrap();
-            assert_eq!((follows(&booting), follows(&BTreeSet::new())), (while_booting, later), "{unit}");
+            assert_eq!(
+                (follows(&booting), follows(&BTreeSet::new())),
+                (while_booting, later),
+                "{unit}"
+            );
         }
     }
 }

@@ -101,7 +101,8 @@ impl Hooks {
                 None
             })
         };
-        let (triggers, path, action) = (required("triggers")?, required("path")?, required("action")?);
+        let (triggers, path, action) =
+            (required("triggers")?, required("path")?, required("action")?);
         if triggers.trim() == "on.command" {
             self.warnings.push(format!("Hook {name} is skipped: on.command is not supported"));
             return None;
@@ -120,7 +121,10 @@ impl Hooks {
             resource: resource.to_owned(),
             watched,
             action,
-            run_as: ini.get(name, "runas").map(|user| user.trim().to_owned()).filter(|user| !user.is_empty()),
+            run_as: ini
+                .get(name, "runas")
+                .map(|user| user.trim().to_owned())
+                .filter(|user| !user.is_empty()),
             path,
         })
     }
@@ -188,7 +192,12 @@ mod tests {
         );
         assert_eq!(found.hooks.len(), 1);
         assert_eq!(found.hooks[0].triggers, [Trigger::Add]);
-        let said = ["did you mean `triggers`", "No triggers specified for hook a", "on.command", "post.upd"];
+        let said = [
+            "did you mean `triggers`",
+            "No triggers specified for hook a",
+            "on.command",
+            "post.upd",
+        ];
         assert_eq!(found.warnings.len(), said.len());
         assert!(found.warnings.iter().zip(said).all(|(warning, text)| warning.contains(text)));
         assert!(found.errors[0].starts_with("Unsupported path: x in hook c"));

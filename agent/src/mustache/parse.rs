@@ -71,7 +71,9 @@ pub(super) fn parse(template: &str) -> Result<Vec<Node<'_>>> {
                     let body = std::mem::replace(&mut nodes, section.earlier);
                     nodes.push(Node::Section { key, inverted: section.inverted, body });
                 }
-                Some(other) => bail!("{}: `{key}` is closed while `{}` is open", place(), other.key),
+                Some(other) => {
+                    bail!("{}: `{key}` is closed while `{}` is open", place(), other.key)
+                }
                 None => bail!("{}: `{key}` is closed but was never opened", place()),
             },
             Some(_) => {}

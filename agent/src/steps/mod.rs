@@ -1,5 +1,11 @@
 //! The seven sections. Each has `apply`, and, where the host can tell, `inspect`, which only reads.
 
+pub mod group;
+pub mod package;
+pub mod service;
+pub mod source;
+pub mod user;
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
@@ -7,7 +13,17 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::config::{Change, Remote};
+use crate::download::Downloader;
 use crate::host::process::{self, Captured, Finished, Status};
+
+/// What all the steps of a run share.
+pub struct Context<'a> {
+    pub downloader: &'a Downloader,
+    /// Whether an rpm that cannot be read is a failure.
+    pub strict: bool,
+    /// Whether a file that is replaced is kept as `.bak`.
+    pub backups: bool,
+}
 
 /// What a step did to the host.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,0 +1,203 @@
+//! Works out where each member goes, before anything is changed.
+//!
+//! Every path that comes out leads through real folders only, and a folder is never replaced, so no
+//! link that the archive brings can redirect a later write. A link that was there before is
+//! followed: whoever set up the host put it there.
+
+use std::collections::HashMap;
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use log::warn;
+
+use super::{Attributes, Kind, Member};
+
+/// As many links as the kernel follows in one path.
+const MOST_LINKS: usize = 40;
+const LONGEST_NAME: usize = 255;
+const LONGEST_PATH: usize = 4000;
+
+pub(super) enum Placement {
+    /// A folder that the archive needs but does not list.
+    Parent(PathBuf),
+    /// A hard link's original is a final path too.
+    Member { path: PathBuf, kind: Kind, attributes: Attributes },
+}
+
+#[derive(Clone)]
+enum Entry {
+    Folder,
+    /// Any entry that is neither folder nor link.
+    File,
+    NewLink(PathBuf),
+    OldLink(PathBuf),
+}
+
+struct Layout<'a> {
+    /// As it was given, for messages and for members with absolute names.
+    target: &'a Path,
+    /// Where the target really is.
+    root: PathBuf,
+    /// What the members so far will have made of each path.
+    planned: HashMap<PathBuf, Entry>,
+    placements: Vec<Placement>,
+}
+
+pub(super) fn plan(target: &Path, members: Vec<Member>) -> Result<Vec<Placement>> {
+    let mut layout =
+        Layout { target, root: "/".into(), planned: HashMap::new(), placements: Vec::new() };
+    layout.root = layout.make_root()?;
+    for member in members {
+        layout.add(member)?;
+    }
+    Ok(layout.placements)
+}
+
+/// Removes `.` and `..` from an absolute path, without looking at the disk.
+fn tidy(path: &Path) -> PathBuf {
+    let mut tidy = PathBuf::new();
+    for component in path.components() {
+        match component {
+            Component::ParentDir => drop(tidy.pop()),
+            other => tidy.push(other),
+        }
+    }
+    tidy
+}
+
+impl Layout<'_> {
+    fn make_root(&mut self) -> Result<PathBuf> {
+        let existing =
+            self.target.ancestors().find(|folder| folder.is_dir()).unwrap_or(Path::new("/"));
+        let root = tidy(&existing.canonicalize()?.join(self.target.strip_prefix(existing)?));
+        self.folder(root.strip_prefix("/")?, self.target, 0)
+    }
+
+    fn outside(&self, member: &Path) -> String {
+        format!("{} is not a sub-path of {}", member.display(), self.target.display())
+    }
+
+    /// A name as seen from the target, if it stays within it.
+    fn within(&self, name: &Path) -> Option<PathBuf> {
+        let below = |top: &Path| Some(tidy(&top.join(name)).strip_prefix(top).ok()?.to_owned());
+        below(&self.root).or_else(|| below(&tidy(self.target)))
+    }
+
+    fn entry(&mut self, path: &Path) -> Result<Option<Entry>> {
+        if let Some(entry) = self.planned.get(path) {
+            return Ok(Some(entry.clone()));
+        }
+        let too_long = path.as_os_str().len() > LONGEST_PATH
+            || path.file_name().is_some_and(|n| n.len() > LONGEST_NAME);
+        ensure!(!too_long, "the name {:.200} is too long", path.to_string_lossy());
+        Ok(match fs::symlink_metadata(path) {
+            Ok(found) if found.is_dir() => {
+                self.planned.insert(path.into(), Entry::Folder);
+                Some(Entry::Folder)
+            }
+            Ok(found) if found.is_symlink() => Some(Entry::OldLink(fs::read_link(path)?)),
+            Ok(_) => Some(Entry::File),
+            Err(error) if error.kind() == ErrorKind::NotFound => None,
+            Err(error) => {
+                return Err(error).with_context(|| format!("could not look at {}", path.display()));
+            }
+        })
+    }
+
+    /// The real path of a folder within the target, planning the folders that are missing.
+    fn folder(&mut self, relative: &Path, member: &Path, links: usize) -> Result<PathBuf> {
+        ensure!(links <= MOST_LINKS, "{} lies behind a loop of links", member.display());
+        let mut real = self.root.clone();
+        let mut walked = PathBuf::new();
+        let mut parts = relative.iter();
+        while let Some(part) = parts.next() {
+            real.push(part);
+            match self.entry(&real)? {
+                Some(Entry::Folder) => {}
+                Some(Entry::OldLink(_)) if real.is_dir() => real = real.canonicalize()?,
+                Some(Entry::NewLink(to) | Entry::OldLink(to)) => {
+                    let through = || {
+                        format!(
+                            "{}: the link {} leads out of it",
+                            self.outside(member),
+                            walked.join(part).display()
+                        )
+                    };
+                    let to = self.within(&walked.join(to)).with_context(through)?;
+                    return self.folder(&to.join(parts.as_path()), member, links + 1);
+                }
+                Some(Entry::File) => bail!(
+                    "{} needs a folder at {}, which is a file",
+                    member.display(),
+                    real.display()
+                ),
+                None => {
+                    self.planned.insert(real.clone(), Entry::Folder);
+                    self.placements.push(Placement::Parent(real.clone()));
+                }
+            }
+            walked.push(part);
+        }
+        Ok(real)
+    }
+
+    /// The real path of an entry, which is not followed if it is a link.
+    fn leaf(&mut self, name: &Path, member: &Path) -> Result<PathBuf> {
+        let relative = self.within(name).with_context(|| self.outside(name))?;
+        match relative.parent().zip(relative.file_name()) {
+            Some((parent, last)) => Ok(self.folder(parent, member, 0)?.join(last)),
+            None => Ok(self.root.clone()),
+        }
+    }
+
+    fn add(&mut self, Member { name, mut kind, attributes }: Member) -> Result<()> {
+        let entry = match &mut kind {
+            Kind::Folder => {
+                let relative = self.within(&name).with_context(|| self.outside(&name))?;
+                let path = self.folder(&relative, &name, 0)?;
+                self.placements.push(Placement::Member { path, kind, attributes });
+                return Ok(());
+            }
+            Kind::Link(to) => {
+                let bytes = to.as_os_str().as_encoded_bytes();
+                let is_valid = (1..=LONGEST_PATH).contains(&bytes.len()) && !bytes.contains(&0);
+                ensure!(is_valid, "the link {} has no valid destination", name.display());
+                Entry::NewLink(to.clone())
+            }
+            Kind::HardLink(original) => {
+                *original = self.leaf(original, &name)?;
+                match self.entry(original)? {
+                    Some(Entry::File) => Entry::File,
+                    Some(Entry::NewLink(to) | Entry::OldLink(to)) => Entry::NewLink(to),
+                    _ => bail!(
+                        "{} is a hard link to {}, which is no file",
+                        name.display(),
+                        original.display()
+                    ),
+                }
+            }
+            Kind::File(_) | Kind::Node { .. } => Entry::File,
+        };
+        let path = self.leaf(&name, &name)?;
+        match (self.entry(&path)?, &kind) {
+            (Some(Entry::Folder), Kind::Link(_)) => {
+                warn!(
+                    "{} is a folder, so the archive's link of that name is left out",
+                    path.display()
+                );
+            }
+            (Some(Entry::Folder), _) => bail!(
+                "{} is a file in the archive, but {} is a folder",
+                name.display(),
+                path.display()
+            ),
+            _ => {
+                self.planned.insert(path.clone(), entry);
+                self.placements.push(Placement::Member { path, kind, attributes });
+            }
+        }
+        Ok(())
+    }
+}

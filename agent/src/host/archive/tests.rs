@@ -1,0 +1,212 @@
+use std::fs;
+use std::io::Write;
+use std::os::unix::fs::{MetadataExt, symlink};
+use std::process::Command;
+
+use ::tar::{Builder, EntryType, Header};
+use proptest::prelude::*;
+
+use super::*;
+use crate::json::tests::seeded;
+
+/// A member's type, its name, and its content or where it leads.
+type Item<'a> = (EntryType, &'a str, &'a str);
+
+const FILE: EntryType = EntryType::Regular;
+const FOLDER: EntryType = EntryType::Directory;
+const LINK: EntryType = EntryType::Symlink;
+const HARD_LINK: EntryType = EntryType::Link;
+
+/// Names go in as pax records, which the builder does not check.
+fn tar_of(items: &[Item]) -> Vec<u8> {
+    let mut builder = Builder::new(Vec::new());
+    for (kind, name, text) in items {
+        builder
+            .append_pax_extensions([("path", name.as_bytes()), ("linkpath", text.as_bytes())])
+            .unwrap();
+        let content = if *kind == FILE { text.as_bytes() } else { &[] };
+        let mut header = Header::new_ustar();
+        header.set_entry_type(*kind);
+        header.set_mode(0o750);
+        header.set_size(content.len() as u64);
+        builder.append_data(&mut header, "x", content).unwrap();
+    }
+    builder.into_inner().unwrap()
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+fn read(bytes: &[u8], target: &Path) -> Result<Unpacked> {
+    let mut file = tempfile::tempfile()?;
+    file.write_all(bytes)?;
+    Unpacked::from_file(&file, target)
+}
+
+fn unpack(bytes: &[u8], target: &Path) -> Result<Vec<PathBuf>> {
+    read(bytes, target)?.publish()
+}
+
+/// Everything below a folder, as `name/`, `name=content` or `name>destination`.
+fn listing(folder: &Path) -> Vec<String> {
+    let mut lines = Vec::new();
+    for entry in fs::read_dir(folder).unwrap().map(Result::unwrap) {
+        let (path, name) = (entry.path(), entry.file_name().into_string().unwrap());
+        if let Ok(to) = fs::read_link(&path) {
+            lines.push(format!("{name}>{}", to.display()));
+        } else if path.is_dir() {
+            lines.push(format!("{name}/"));
+            lines.extend(listing(&path).iter().map(|line| format!("{name}/{line}")));
+        } else {
+            lines.push(format!("{name}={}", fs::read_to_string(&path).unwrap()));
+        }
+    }
+    lines.sort();
+    lines
+}
+
+#[test]
+fn follows_links_that_stay_inside_or_were_there_before() {
+    let top = tempfile::tempdir().unwrap();
+    let target = top.path().join("app");
+    fs::create_dir(&target).unwrap();
+    fs::create_dir(top.path().join("disk")).unwrap();
+    fs::write(top.path().join("secret"), "kept").unwrap();
+    symlink("../disk", target.join("data")).unwrap();
+    symlink("../secret", target.join("f")).unwrap();
+    let tar = tar_of(&[
+        (FOLDER, "data", ""),
+        (FILE, "data/a", "1"),
+        (LINK, "lib64", "lib"),
+        (FILE, "lib64/b", "2"),
+        (HARD_LINK, "../app/c", "lib/b"),
+        (FILE, "f", "3"),
+    ]);
+    for _ in 0..2 {
+        assert!(unpack(&tar, &target).unwrap().iter().any(|path| path.ends_with("disk/a")));
+        let expected = "app/ app/c=2 app/data>../disk app/f=3 app/lib/ app/lib/b=2 app/lib64>lib disk/ disk/a=1 secret=kept";
+        assert_eq!(listing(top.path()).join(" "), expected);
+    }
+}
+
+#[test]
+fn a_bad_member_changes_nothing() {
+    let long = "n".repeat(256);
+    for (items, said) in [
+        (vec![(FILE, "../app-old/a", "")], "../app-old/a is not a sub-path of"),
+        (vec![(LINK, "out", ".."), (FILE, "out/a", "")], "the link out leads out"),
+        (vec![(HARD_LINK, "a", "../b")], "../b is not a sub-path of"),
+        (vec![(HARD_LINK, "a", "b")], "which is no file"),
+        (vec![(LINK, "a", "a"), (FILE, "a/b", "")], "loop of links"),
+        (vec![(FILE, "first/a", "")], "needs a folder"),
+        (vec![(FOLDER, "a", ""), (FILE, "a", "")], "is a folder"),
+        (vec![(FILE, &long, "")], "too long"),
+    ] {
+        let top = tempfile::tempdir().unwrap();
+        let tar = tar_of(&[&[(FILE, "first", "1")], &items[..]].concat());
+        let error = format!("{:#}", unpack(&tar, &top.path().join("app")).unwrap_err());
+        assert!(error.contains(said), "{error}");
+        assert!(listing(top.path()).is_empty());
+    }
+}
+
+#[test]
+fn reads_every_member_of_a_stream_and_checks_its_end() {
+    let top = tempfile::tempdir().unwrap();
+    let tar = tar_of(&[(FILE, "a", "1"), (FILE, "b", &"2".repeat(600))]);
+    let mut wrong_sum = gzip(&tar);
+    let sum = wrong_sum.len() - 5;
+    wrong_sum[sum] ^= 1;
+    for damaged in [&wrong_sum, &tar[..tar.len() - 1500], b"<html>", b""] {
+        assert!(unpack(damaged, top.path()).is_err());
+        assert!(listing(top.path()).is_empty());
+    }
+    let joined =
+        [gzip(&tar[..700]), gzip(&tar[700..]), vec![0; 99], b"signature".to_vec()].concat();
+    assert_eq!(unpack(&joined, top.path()).unwrap().len(), 2);
+}
+
+#[test]
+fn sparse_files_come_out_whole_in_every_format() {
+    let top = tempfile::tempdir().unwrap();
+    let file = File::create(top.path().join("holes")).unwrap();
+    std::os::unix::fs::FileExt::write_all_at(&file, b"middle", 1 << 20).unwrap();
+    file.set_len(4 << 20).unwrap();
+    for format in
+        ["--format=gnu", "--sparse-version=0.0", "--sparse-version=0.1", "--sparse-version=1.0"]
+    {
+        let mut tar = Command::new("tar");
+        let tar = tar
+            .args(["--format=pax", format, "-cSf-", "holes"])
+            .current_dir(top.path())
+            .output()
+            .unwrap();
+        let paths = unpack(&tar.stdout, &top.path().join("out")).unwrap();
+        assert!(paths[0].ends_with("out/holes"), "{format}");
+        assert!(
+            fs::read(&paths[0]).unwrap() == fs::read(top.path().join("holes")).unwrap(),
+            "{format}"
+        );
+        assert!(paths[0].metadata().unwrap().blocks() < 1024, "{format}");
+    }
+}
+
+#[test]
+fn drops_a_top_folder_only_if_it_holds_everything() {
+    let inside = [
+        (FOLDER, "./", ""),
+        (FOLDER, "./top", ""),
+        (FILE, "top/a", "1"),
+        (HARD_LINK, "top/b", "top/a"),
+    ];
+    for (items, expected) in [
+        (&inside[..], "a=1 b=1"),
+        (&[(FILE, "top/a", "1"), (FOLDER, "other", "")], "other/ top/ top/a=1"),
+        (&[(FILE, "top", "1")], "top=1"),
+    ] {
+        let top = tempfile::tempdir().unwrap();
+        let mut unpacked = read(&tar_of(items), top.path()).unwrap();
+        unpacked.drop_top_folder();
+        unpacked.publish().unwrap();
+        assert_eq!(listing(top.path()).join(" "), expected);
+    }
+}
+
+#[test]
+fn removes_what_a_killed_run_left_but_not_what_another_is_using() {
+    let top = tempfile::tempdir().unwrap();
+    fs::create_dir_all(top.path().join(".cfn-unpacking-0/1")).unwrap();
+    let waiting = read(&tar_of(&[(FILE, "a", "1")]), &top.path().join("one")).unwrap();
+    unpack(&tar_of(&[(FILE, "b", "2")]), &top.path().join("two")).unwrap();
+    waiting.publish().unwrap();
+    assert_eq!(listing(top.path()), ["one/", "one/a=1", "two/", "two/b=2"]);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 1000, ..seeded() })]
+
+    #[test]
+    fn nothing_outside_the_target_changes(items in prop::collection::vec((
+        prop::sample::select(vec![FILE, FOLDER, LINK, LINK, HARD_LINK]),
+        r"((a|b|a|b|\.|\.\.|app)/){0,2}(a|b|secret)",
+        r"(TOP/)?((a|b|\.\.|app)/){0,2}(a|b|\.|\.\.|secret)",
+    ), 1..6)) {
+        let top = tempfile::tempdir().unwrap();
+        // Deep enough that even a faulty unpacker stays within the temporary folder.
+        let inner = top.path().join("1/2/3/4/5/6/7/8/9");
+        fs::create_dir_all(inner.join("a")).unwrap();
+        fs::write(inner.join("secret"), "kept").unwrap();
+        let before = listing(top.path());
+        let texts: Vec<String> = items.iter().map(|item| item.2.replace("TOP", inner.to_str().unwrap())).collect();
+        let items: Vec<Item> = items.iter().zip(&texts).map(|(item, text)| (item.0, &*item.1, &**text)).collect();
+
+        let succeeded = unpack(&tar_of(&items), &inner.join("app")).is_ok();
+        let mut after = listing(top.path());
+        after.retain(|line| !(succeeded && line.starts_with("1/2/3/4/5/6/7/8/9/app/")));
+        prop_assert_eq!(after, before);
+        prop_assert_eq!(inner.join("secret").metadata().unwrap().nlink(), 1);
+    }
+}

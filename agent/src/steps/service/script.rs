@@ -1,0 +1,81 @@
+//! A service that is an init script.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::{Action, Progress, has_systemd, unit};
+use crate::host::process::{Finished, Process, Status};
+use crate::host::systemd::JOB_TIMEOUT;
+
+/// What an init script's `status` exits with for a service that is not running.
+const NOT_RUNNING: i32 = 3;
+
+fn system_program(name: &str) -> Option<PathBuf> {
+    ["/sbin", "/usr/sbin"]
+        .into_iter()
+        .map(|folder| Path::new(folder).join(name))
+        .find(|path| path.exists())
+}
+
+fn script(name: &str) -> Option<PathBuf> {
+    let paths = ["/etc/init.d", "/etc/rc.d/init.d"].map(|folder| format!("{folder}/{name}"));
+    paths.into_iter().map(PathBuf::from).find(|path| path.exists())
+}
+
+fn command(name: &str, verb: &str) -> Option<Process> {
+    let service = system_program("service").map(|program| Process::new(program).arg(name));
+    Some(service.or_else(|| script(name).map(Process::new))?.arg(verb).timeout(JOB_TIMEOUT))
+}
+
+pub(super) fn status(name: &str) -> Result<Status> {
+    match command(name, "status") {
+        Some(process) => Ok(process.run()?.status),
+        None => Ok(Status::Exited(NOT_RUNNING)),
+    }
+}
+
+pub(super) fn act(name: &str, action: Action) -> Result<Progress> {
+    // Under systemd, `service` and most scripts pass the request on and wait for it.
+    if has_systemd()
+        && let Some(progress) = unit::queue_if_blocked(name, action)?
+    {
+        return Ok(progress);
+    }
+    let verb = action.verb();
+    let process = command(name, verb).with_context(|| {
+        format!("Could not {verb} {name}: there is no such unit or init script")
+    })?;
+    Ok(Progress::Finished(process.titled(format!("service {name} {verb}")).run()?))
+}
+
+/// Whether a multi-user run level starts it. `None` on a host that cannot switch scripts.
+pub(super) fn is_enabled(name: &str) -> Option<bool> {
+    let folders =
+        (2..=5).flat_map(|level| ["/etc", "/etc/rc.d"].map(|root| format!("{root}/rc{level}.d")));
+    let mut links = folders.filter_map(|folder| std::fs::read_dir(folder).ok()).flatten().flatten();
+    can_switch().then(|| {
+        links.any(|link| {
+            link.file_name()
+                .to_str()
+                .is_some_and(|link| link.starts_with('S') && link.get(3..) == Some(name))
+        })
+    })
+}
+
+pub(super) fn can_switch() -> bool {
+    system_program("chkconfig").or_else(|| system_program("update-rc.d")).is_some()
+}
+
+/// `None` if the host has neither program that does this.
+pub(super) fn switch(name: &str, enabled: bool) -> Result<Option<Finished>> {
+    let words = match enabled {
+        true => [("chkconfig", "on"), ("update-rc.d", "enable")],
+        false => [("chkconfig", "off"), ("update-rc.d", "disable")],
+    };
+    let process = words.into_iter().find_map(|(program, word)| {
+        let process = Process::new(system_program(program)?).args([name, word]);
+        Some(process.titled(format!("{program} {name} {word}")))
+    });
+    process.map(|process| process.timeout(JOB_TIMEOUT).run()).transpose()
+}
