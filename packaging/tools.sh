@@ -47,3 +47,15 @@ run_for() {
     [ "$1" = "$(uname -m)" ] || emulator=("qemu-$1-static")
     "${emulator[@]}" "${@:2}"
 }
+
+# Provides $CACHE/moto, a Python environment with moto's server.
+need_moto() {
+    need_debian_packages python3-venv
+    cached moto install_moto
+}
+
+install_moto() {
+    python3 -m venv "$1"
+    "$1/bin/pip" install --quiet --disable-pip-version-check --no-compile \
+        'moto[ec2,s3,cloudformation,autoscaling,elbv2]>=5.2,<6' flask flask-cors
+}
