@@ -6,7 +6,7 @@ use crate::aws::{self, AutoScaling, CloudFormation, Imds, Resource, ResourceSumm
 
 const STACK: &str = "aws:cloudformation:stack-name";
 const LOGICAL_ID: &str = "aws:cloudformation:logical-id";
-const GROUP: &str = "aws:autoscaling:groupName";
+pub const GROUP: &str = "aws:autoscaling:groupName";
 const LAUNCH_TEMPLATE_ID: &str = "aws:ec2launchtemplate:id";
 
 const INIT: &str = "AWS::CloudFormation::Init";

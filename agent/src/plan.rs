@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::config::{
-    Command, Config, Content, File, Group, Init, Member, Packages, Problem, Remote, Service,
-    Source, User, nearest,
+    Change, Command, Config, Content, File, Group, Init, Member, Packages, Problem, Remote,
+    Service, Source, User, nearest,
 };
 
 /// Sets that include each other twice over grow exponentially.
@@ -147,10 +147,11 @@ impl<'a> Plan<'a> {
         }
     }
 
-    /// Equal for plans that do the same to a host.
+    /// Equal for plans that do the same to a host, and undo the same at teardown.
     pub fn digest(&self) -> String {
+        let configs = self.configs.iter().map(|planned| planned.config);
         let configs =
-            self.configs.iter().map(|planned| json!([planned.config.name, planned.config.digest]));
+            configs.map(|config| json!([config.name, config.digest, config.teardown_as_written()]));
         crate::json::digest(&configs.collect::<Value>())
     }
 }
@@ -237,6 +238,23 @@ impl<'a> Action<'a> {
             Self::File(file) => &file.path,
             Self::Command(command) => &command.name,
             Self::Service(service) => &service.name,
+        }
+    }
+
+    /// Whether it is a command that declares a reboot.
+    pub fn reboots(self) -> bool {
+        matches!(self, Self::Command(command) if command.invocation.as_ref().is_some_and(|how| how.reboots))
+    }
+
+    /// All that restart triggers could see of it.
+    pub fn possible_changes(self) -> Vec<Change> {
+        let change = |kind: &str, key: &str| Change { kind: kind.to_owned(), key: key.to_owned() };
+        match self {
+            Self::Packages(list) => {
+                list.packages.iter().map(|package| change(self.key(), &package.name)).collect()
+            }
+            Self::Service(_) => Vec::new(),
+            _ => vec![change(self.section(), self.key())],
         }
     }
 

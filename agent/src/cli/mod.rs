@@ -1,12 +1,28 @@
 //! The command line: turns flags into requests, and results into text and an exit status.
 
+mod bake;
+mod boot;
+mod check;
+mod familiar;
+mod get_metadata;
+mod init;
 mod install;
+mod options_file;
 mod package_tree;
 mod render;
+mod run;
+mod saved_environment;
+mod signal;
+mod status;
+mod teardown;
 mod template_args;
 mod r#try;
 mod uninstall;
+mod watch;
 
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -21,6 +37,32 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Apply the metadata, wait until the host is healthy, and signal, whatever happens
+    Run(Box<run::Args>),
+    /// Show what the last run did
+    Status(status::Args),
+    /// Act as cfn-init
+    Init,
+    /// Act as cfn-signal
+    Signal,
+    /// Act as cfn-get-metadata
+    GetMetadata,
+    /// Apply config sets on an image builder, for `run` to skip at boot
+    Bake(bake::Args),
+    /// Compare the host with what was applied, and that with the stack
+    Check(check::Args),
+    /// Apply changes of the metadata as they come
+    Watch(watch::Args),
+    /// Run the teardown sections of the applied configs, backwards
+    Teardown(teardown::Args),
+    /// Do the boot service's work: resume a run, start one, or stand down
+    Boot(boot::Args),
+    #[command(hide = true)]
+    Update,
+    #[command(hide = true)]
+    Worker,
+    #[command(hide = true)]
+    Drain { title: Option<String> },
     /// Print a resource's metadata as the stack would deliver it
     Render(render::Args),
     /// Install this binary, the four familiar names, the systemd units and the manual
@@ -37,11 +79,69 @@ pub fn main() -> ExitCode {
     if let Some(status) = crate::rehearse::stand_in() {
         return status;
     }
+    if let Some(status) = as_familiar_tool(std::env::args_os().collect()) {
+        return status;
+    }
     match Cli::parse().command {
+        Command::Run(args) => run::main(*args),
+        Command::Status(args) => status::main(args),
+        // Only `cfn-agent -- init` gets here, since these parse their own flags.
+        Command::Init => init::main("cfn-agent init", Vec::new()),
+        Command::Signal => signal::main("cfn-agent signal", Vec::new()),
+        Command::GetMetadata => get_metadata::main("cfn-agent get-metadata", Vec::new()),
+        Command::Bake(args) => bake::main(args),
+        Command::Check(args) => check::main(args),
+        Command::Watch(_) => watch::main(),
+        Command::Teardown(args) => teardown::main(args),
+        Command::Boot(args) => boot::main(args),
+        Command::Update => watch::update(),
+        Command::Worker => crate::supervise::worker::main()
+            .map_or_else(|error| refuse(&error, 1), |()| ExitCode::SUCCESS),
+        Command::Drain { title } => {
+            crate::host::relay::drain(title.as_deref());
+            ExitCode::SUCCESS
+        }
         Command::Render(args) => render::main(args),
         Command::Install(args) => install::main(args),
         Command::Uninstall(args) => uninstall::main(args),
         Command::PackageTree(args) => package_tree::main(args),
         Command::Try(args) => r#try::main(args),
     }
+}
+
+/// Acts as one of the original's tools if called by its name, or as `cfn-agent NAME`.
+fn as_familiar_tool(mut words: Vec<OsString>) -> Option<ExitCode> {
+    let called = Path::new(words.first()?).file_name()?.to_string_lossy().into_owned();
+    let tool = |name: &str| -> Option<fn(&str, Vec<OsString>) -> ExitCode> {
+        match name {
+            "init" => Some(init::main),
+            "signal" => Some(signal::main),
+            "get-metadata" => Some(get_metadata::main),
+            _ => None,
+        }
+    };
+    if let Some(main) = called.strip_prefix("cfn-").and_then(tool) {
+        return Some(main(&called, words.split_off(1)));
+    }
+    let (subcommand, rest) = match words.get(1..)? {
+        [help, name] if help == "help" => (name.to_str()?, vec!["--help".into()]),
+        [name, rest @ ..] => (name.to_str()?, rest.to_vec()),
+        [] => return None,
+    };
+    Some(tool(subcommand)?(&format!("cfn-agent {subcommand}"), rest))
+}
+
+/// Prints a command's result as it is, for as long as its reader takes. One that has left is no error.
+fn print(text: &str) -> ExitCode {
+    match writeln!(io::stdout(), "{text}") {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            refuse(&anyhow::Error::new(error).context("could not print"), 1)
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+fn refuse(error: &anyhow::Error, status: u8) -> ExitCode {
+    crate::screen::err(&format!("Error: {error:#}"));
+    ExitCode::from(status)
 }

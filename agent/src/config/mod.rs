@@ -110,6 +110,16 @@ impl Init {
     }
 }
 
+impl Config {
+    /// The `teardown` entries by name, in the order in which they run.
+    pub fn teardown_as_written(&self) -> reader::Object {
+        self.teardown
+            .iter()
+            .map(|command| (command.name.clone(), command.written.clone()))
+            .collect()
+    }
+}
+
 fn read_config(
     reader: &mut Reader,
     name: &str,

@@ -1,10 +1,13 @@
 //! Everything that changes or reads the machine: files, archives, processes, accounts and systemd.
 
+pub mod accounts;
+pub mod archive;
 pub mod atomic;
+pub mod console;
+pub mod flush;
+pub mod identity;
 pub mod process;
 pub mod process_tree;
 pub mod relay;
-pub mod accounts;
 pub mod stalled_boot;
 pub mod systemd;
-pub mod archive;

@@ -64,6 +64,23 @@ pub fn find(name: &str) -> Option<PathBuf> {
     find_in(name, &path).or_else(|| find_in(name, STANDARD_PATH.as_ref()))
 }
 
+/// `HOME` and `PATH`, where this process lacks them: cloud-init gives no home, and scripts expect one.
+pub fn missing_basics() -> Vec<(&'static str, OsString)> {
+    let is_missing = |name| std::env::var_os(name).is_none_or(|value| value.is_empty());
+    let home = || {
+        nix::unistd::User::from_uid(nix::unistd::getuid())
+            .ok()
+            .flatten()
+            .map(|user| user.dir)
+            .filter(|home| home.is_absolute())
+    };
+    let basics = [
+        is_missing("HOME").then(|| ("HOME", home().map_or_else(|| "/root".into(), Into::into))),
+        is_missing("PATH").then(|| ("PATH", format!("{STANDARD_PATH}:/opt/aws/bin").into())),
+    ];
+    basics.into_iter().flatten().collect()
+}
+
 pub fn find_in(name: &str, path: &OsStr) -> Option<PathBuf> {
     let is_program = |file: &PathBuf| {
         file.metadata().is_ok_and(|m| m.is_file() && m.permissions().mode() & 0o111 != 0)

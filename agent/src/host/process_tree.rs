@@ -105,6 +105,14 @@ pub fn end(is_root: impl Fn(&Entry) -> bool) {
     }
 }
 
+/// Kills the process that `is_first` picks outright, then does as [`end`].
+pub fn kill_first(is_first: impl Fn(&Entry) -> bool, is_root: impl Fn(&Entry) -> bool) {
+    for entry in processes().iter().filter(|entry| is_first(entry)) {
+        let _ = kill(Pid::from_raw(entry.pid), Signal::SIGKILL);
+    }
+    end(is_root);
+}
+
 /// Whether this process was started, however indirectly, by `ancestor`.
 pub fn descends_from(ancestor: i32) -> bool {
     let mut line =
@@ -112,10 +120,13 @@ pub fn descends_from(ancestor: i32) -> bool {
     line.any(|entry| entry.parent == ancestor)
 }
 
-fn family(is_root: impl Fn(&Entry) -> bool) -> BTreeSet<i32> {
+fn processes() -> Vec<Entry> {
     let folders = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let all: Vec<Entry> =
-        folders.filter_map(|folder| entry(folder.file_name().to_str()?.parse().ok()?)).collect();
+    folders.filter_map(|folder| entry(folder.file_name().to_str()?.parse().ok()?)).collect()
+}
+
+fn family(is_root: impl Fn(&Entry) -> bool) -> BTreeSet<i32> {
+    let all = processes();
     let mut members: BTreeSet<i32> =
         all.iter().filter(|entry| is_root(entry)).map(|entry| entry.pid).collect();
     loop {

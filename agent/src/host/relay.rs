@@ -21,9 +21,14 @@ pub fn ourselves(subcommand: &str) -> Command {
     command
 }
 
-/// The first act of such a copy: leaves the caller's session, and stops being listed as `exe`.
+/// Takes such a copy out of its caller's session.
 pub fn detach() {
     let _ = nix::unistd::setsid();
+    take_own_name();
+}
+
+/// A copy would be listed as `exe`, after the link that it was started through.
+pub fn take_own_name() {
     let _ = fs::write("/proc/self/comm", "cfn-agent");
 }
 

@@ -5,6 +5,8 @@
 pub mod commands;
 mod rotating;
 
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{LazyLock, OnceLock};
 
@@ -72,6 +74,16 @@ pub fn open(kind: Log, verbose: bool) {
 /// Whether command output is kept in a file.
 pub fn has_files() -> bool {
     LOGGER.get().is_some_and(|logger| logger.commands.is_some())
+}
+
+/// The last bytes of a log; none if it cannot be read.
+pub fn end_of(path: &str, most: u64) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    let _ = File::open(path).and_then(|mut file| {
+        file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(most)))?;
+        file.take(most).read_to_end(&mut bytes)
+    });
+    bytes
 }
 
 /// A title in the middle of a rule of dashes.

@@ -1,12 +1,14 @@
 //! The seven sections. Each has `apply`, and, where the host can tell, `inspect`, which only reads.
 
+pub mod command;
+pub mod file;
 pub mod group;
 pub mod package;
 pub mod service;
 pub mod source;
 pub mod user;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::PathBuf;
 
@@ -15,6 +17,40 @@ use serde::{Deserialize, Serialize};
 use crate::config::{Change, Remote};
 use crate::download::Downloader;
 use crate::host::process::{self, Captured, Finished, Status};
+use crate::plan::Action;
+
+/// `changes` are those of the config so far, which may restart a service.
+pub fn apply(
+    action: Action,
+    changes: &BTreeSet<Change>,
+    context: &Context,
+) -> anyhow::Result<Applied> {
+    match action {
+        Action::Packages(packages) => package::apply(packages, context),
+        Action::Group(group) => group::apply(group, context),
+        Action::User(user) => user::apply(user, context),
+        Action::Source(source) => source::apply(source, context),
+        Action::File(file) => file::apply(file, context),
+        Action::Command(command) => command::apply(command, &[]),
+        Action::Service(service) => service::apply(
+            service,
+            service.triggers.iter().any(|trigger| changes.contains(trigger)),
+            context,
+        ),
+    }
+}
+
+/// `None` where the config alone cannot tell: paths are compared with a snapshot, and a command's
+/// `test` is arbitrary code.
+pub fn inspect(action: Action) -> Option<Finding> {
+    match action {
+        Action::Packages(packages) => Some(package::inspect(packages)),
+        Action::Group(group) => Some(group::inspect(group)),
+        Action::User(user) => Some(user::inspect(user)),
+        Action::Service(service) => Some(service::inspect(service)),
+        Action::Source(_) | Action::File(_) | Action::Command(_) => None,
+    }
+}
 
 /// What all the steps of a run share.
 pub struct Context<'a> {
@@ -40,6 +76,18 @@ pub enum Effect {
     Baked,
 }
 
+impl Effect {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Changed => "changed",
+            Self::Unchanged => "unchanged",
+            Self::Skipped => "skipped",
+            Self::Ignored => "ignored",
+            Self::Baked => "baked",
+        }
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Applied {
     pub effect: Effect,
@@ -62,6 +110,13 @@ impl Applied {
             keys.into_iter().map(|key| Change { kind: kind.to_owned(), key: key.into() }).collect();
         let effect = if changes.is_empty() { Effect::Unchanged } else { Effect::Changed };
         Self { effect, changes, ..Self::default() }
+    }
+
+    /// The paths that JSON can hold, made absolute.
+    pub fn path_texts(&self) -> impl Iterator<Item = String> {
+        self.paths
+            .iter()
+            .filter_map(|path| std::path::absolute(path).ok()?.into_os_string().into_string().ok())
     }
 
     pub fn note_download(&mut self, remote: &Remote, version: Option<String>) {

@@ -1,0 +1,56 @@
+//! `cfn-agent bake`: applies config sets on an image builder.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+use super::template_args::TemplateArgs;
+use crate::config::{INIT_KEY, Init};
+use crate::host::process_tree;
+use crate::image::bake;
+use crate::logs::{self, Log};
+use crate::plan::{self, Plan};
+use crate::template::{Stack, Unknown};
+
+#[derive(clap::Args)]
+#[command(after_help = "Exit status: 0 baked and sealed, 1 failed, 2 a wrong call.")]
+pub struct Args {
+    /// A template or a metadata file; - for standard input
+    template: PathBuf,
+    /// The config sets to bake; they must not depend on the instance
+    #[arg(short, long, value_name = "A,B", default_value = "default")]
+    configsets: String,
+    #[command(flatten)]
+    input: TemplateArgs,
+    /// Show the output of commands as it comes
+    #[arg(short, long)]
+    verbose: bool,
+}
+
+pub fn main(args: Args) -> ExitCode {
+    // A log file would go into the image, with whatever the commands printed.
+    logs::open(if args.verbose { Log::Screen } else { Log::Nowhere }, false);
+    process_tree::end_all_on_interrupt();
+    match bake_sets(&args) {
+        Ok(configs) => super::print(&format!(
+            "Baked and sealed: {}. At boot, `cfn-agent run` skips those that are still the same.",
+            configs.join(", ")
+        )),
+        Err(error) => super::refuse(&error, 1),
+    }
+}
+
+fn bake_sets(args: &Args) -> Result<Vec<String>> {
+    let sets = plan::set_names(&args.configsets);
+    let (template, values) = args.input.load(&args.template)?;
+    let stack = Stack::new(&template, &values, Unknown::Required)?;
+    let metadata =
+        stack.metadata_for_sets(&stack.choose(args.input.resource.as_deref())?, &sets)?;
+    let init = Init::read(&metadata)
+        .with_context(|| format!("{} has no {INIT_KEY} block", args.template.display()))?;
+    let plan = Plan::new(&init, &sets)
+        .map_err(|error| anyhow!("{}", error.to_string().trim_start_matches("Error: ")))?;
+    ensure!(!plan.configs.is_empty() || plan.problems().next().is_some(), "no config is selected");
+    bake::bake(&plan, &metadata).map_err(|failure| anyhow!("{failure}"))
+}

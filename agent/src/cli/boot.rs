@@ -1,0 +1,54 @@
+//! `cfn-agent boot`: what `cfn-agent.service` runs.
+
+use std::process::ExitCode;
+
+use super::{options_file, run, saved_environment};
+use crate::logs::{self, Log};
+use crate::screen;
+use crate::supervise::{self, Exit, boot_unit};
+
+const OPTIONS: &str = "/etc/cfn/agent.conf";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The service has stopped: signal for an agent that was killed
+    #[arg(long, conflicts_with = "await_configured")]
+    stopped: bool,
+    /// Only wait until the host is configured; exit 1 if it will not be
+    #[arg(long)]
+    await_configured: bool,
+}
+
+pub fn main(args: Args) -> ExitCode {
+    if args.await_configured {
+        logs::open(Log::Nowhere, false);
+        if boot_unit::await_configured() {
+            return ExitCode::SUCCESS;
+        }
+        screen::err(
+            "This host is not configured; `cfn-agent status` and the log of cfn-agent.service say why.",
+        );
+        return ExitCode::FAILURE;
+    }
+    saved_environment::restore();
+    logs::open(Log::Init, false);
+    if args.stopped {
+        supervise::after_stop();
+        return ExitCode::SUCCESS;
+    }
+    let exit = supervise::boot(|| {
+        let request = options_file::parse::<run::Args>(OPTIONS, [])?.into_request()?;
+        logs::open(Log::Init, request.verbose);
+        Ok(request)
+    });
+    if matches!(exit, Exit::NoStack(_) | Exit::WrongCall(_)) {
+        boot_unit::announce(false);
+    }
+    match exit {
+        Exit::NoStack(why) => super::print(&format!(
+            "Nothing to do: no stack was found for this host ({why}, in {OPTIONS})."
+        )),
+        Exit::Paused => ExitCode::SUCCESS,
+        exit => run::status_of(exit),
+    }
+}

@@ -1,0 +1,69 @@
+//! `cfn-agent check`: drift, and whether the stack has moved on.
+
+use std::process::ExitCode;
+
+use serde_json::json;
+
+use super::saved_environment;
+use crate::check::{self, Difference, Kind};
+use crate::logs::{self, Log};
+use crate::teardown;
+
+#[derive(clap::Args)]
+#[command(after_help = "Exit status: 0 clean, 1 drift or out of date, 2 could not tell.")]
+pub struct Args {
+    /// Compare only the host with what was applied, and leave the stack out
+    #[arg(long)]
+    offline: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn main(args: Args) -> ExitCode {
+    saved_environment::restore();
+    logs::open(Log::Nowhere, false);
+    let differences = match teardown::own_state() {
+        Ok(Some(state)) => check::compare(&state, args.offline),
+        Ok(None) => {
+            vec![Difference::general(Kind::Unknown, "`cfn-agent run` has not run on this host")]
+        }
+        Err(error) => vec![Difference::general(Kind::Unknown, error)],
+    };
+    let worst = [Kind::Drift, Kind::OutOfDate, Kind::Unknown]
+        .into_iter()
+        .find(|kind| differences.iter().any(|found| found.kind == *kind));
+    super::print(&match worst {
+        _ if args.json => format!(
+            "{:#}",
+            json!({"result": worst.map_or("clean", name_of), "findings": differences})
+        ),
+        Some(_) => differences.iter().map(describe).collect::<Vec<_>>().join("\n"),
+        None if args.offline => "Clean: the host is as the last run left it.".to_owned(),
+        None => "Clean: the host is as the last run left it, and its metadata has not changed."
+            .to_owned(),
+    });
+    ExitCode::from(match worst {
+        None => 0,
+        Some(Kind::Drift | Kind::OutOfDate) => 1,
+        Some(Kind::Unknown) => 2,
+    })
+}
+
+fn name_of(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Drift => "drift",
+        Kind::OutOfDate => "out-of-date",
+        Kind::Unknown => "unknown",
+    }
+}
+
+fn describe(difference: &Difference) -> String {
+    let Difference { kind, config, section, key, message, diff } = difference;
+    let place: Vec<&str> =
+        [config, section, key].into_iter().flatten().map(String::as_str).collect();
+    let place = if place.is_empty() { String::new() } else { place.join(" > ") + ": " };
+    let diff: String =
+        diff.iter().flat_map(|diff| diff.lines()).map(|line| format!("\n    {line}")).collect();
+    format!("{:<11} {place}{message}{diff}", name_of(*kind))
+}

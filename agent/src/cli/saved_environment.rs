@@ -1,0 +1,27 @@
+//! Gives a later command the proxies, trust stores and endpoints that the last run had.
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+
+use crate::host::{process, relay};
+use crate::journal;
+
+/// Starts this program anew if a variable is missing: setting one is not safe once threads exist.
+/// What the caller has set stays as it is.
+pub fn restore() {
+    let saved = journal::read_request().map(|request| request.environment).unwrap_or_default();
+    let saved = saved.into_iter().filter(|(name, _)| std::env::var_os(name).is_none());
+    let basics =
+        process::missing_basics().into_iter().map(|(name, value)| (name.to_owned(), value));
+    let missing: Vec<(String, OsString)> =
+        saved.map(|(name, value)| (name, value.into())).chain(basics).collect();
+    let mut arguments = std::env::args_os().skip(1);
+    if let (false, Some(subcommand)) = (missing.is_empty(), arguments.next()) {
+        let error =
+            relay::ourselves(&subcommand.to_string_lossy()).args(arguments).envs(missing).exec();
+        crate::screen::err(&format!(
+            "Warning: could not take over the last run's variables: {error}"
+        ));
+    }
+    relay::take_own_name();
+}

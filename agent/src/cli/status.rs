@@ -1,0 +1,29 @@
+//! `cfn-agent status`: what the last run did.
+
+use std::process::ExitCode;
+
+use super::saved_environment;
+use crate::journal::Lock;
+use crate::{report, teardown};
+
+#[derive(clap::Args)]
+#[command(after_help = "Exit status: 0 shown, whatever the outcome; 2 the journal cannot be read.")]
+pub struct Args {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn main(args: Args) -> ExitCode {
+    saved_environment::restore();
+    let state = match teardown::own_state() {
+        Ok(state) => state,
+        Err(error) => return super::refuse(&error, 2),
+    };
+    let is_live = Lock::is_held() && state.as_ref().is_some_and(|state| state.outcome.is_none());
+    super::print(&match (&state, args.json) {
+        (state, true) => format!("{:#}", report::document::of(state.as_ref(), is_live)),
+        (Some(state), false) => report::status(state, is_live),
+        (None, false) => "`cfn-agent run` has not run on this host.".to_owned(),
+    })
+}

@@ -1,0 +1,28 @@
+//! `cfn-agent teardown`: undoes what the applied configs asked to have undone.
+
+use std::process::ExitCode;
+
+use super::saved_environment;
+use crate::host::process_tree;
+use crate::logs::{self, Log};
+use crate::teardown;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Exit status: 0 nothing is left to tear down; 1 something failed, and is tried again next time."
+)]
+pub struct Args {
+    /// Log in detail
+    #[arg(short, long)]
+    verbose: bool,
+}
+
+pub fn main(args: Args) -> ExitCode {
+    saved_environment::restore();
+    logs::open(Log::Init, args.verbose);
+    process_tree::end_all_on_interrupt();
+    teardown::everything().map_or_else(
+        |error| super::refuse(&error, 1),
+        |is_whole| ExitCode::from(u8::from(!is_whole)),
+    )
+}

@@ -1,0 +1,77 @@
+//! `cfn-agent watch`: applies changes of the metadata.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use super::{options_file, run, saved_environment};
+use crate::logs::{self, Log};
+use crate::supervise::{self, Exit};
+use crate::{journal, request, screen, watch};
+
+const OPTIONS: &str = "/etc/cfn/watch.conf";
+
+#[derive(clap::Args)]
+#[command(
+    args_override_self = true,
+    after_help = "Flags are also read from /etc/cfn/watch.conf. An update reaches the whole fleet, with no signal and no rollback.\n\n\
+                  Exit status with --once: 0 up to date, 1 the update failed, 2 a wrong call, 3 the metadata could not be read."
+)]
+pub struct Args {
+    /// Poll once, and exit
+    #[arg(long)]
+    once: bool,
+    /// The time between polls, give or take a quarter
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = request::parse_duration)]
+    interval: Duration,
+    /// When the group terminates the instance: wait for the drain, tear down, and complete this hook
+    #[arg(long, value_name = "NAME")]
+    lifecycle_hook: Option<String>,
+    /// Insist that the last run was one under OpenStack Heat, whose files then name the stack
+    #[arg(long)]
+    heat: bool,
+    /// Log in detail
+    #[arg(short, long)]
+    verbose: bool,
+}
+
+pub fn main() -> ExitCode {
+    saved_environment::restore();
+    let args: Args = match options_file::parse(OPTIONS, std::env::args_os().skip(2)) {
+        Ok(args) => args,
+        Err(error) => return super::refuse(&error, run::WRONG_CALL),
+    };
+    logs::open(Log::Init, args.verbose);
+    if args.heat && journal::read_request().is_some_and(|request| !request.heat) {
+        return run::status_of(Exit::WrongCall(
+            "the last run was not `cfn-agent run --heat`".into(),
+        ));
+    }
+    let hook = args.lifecycle_hook.as_deref();
+    let ended = if args.once {
+        watch::leave_if_terminated(hook)
+    } else {
+        watch::for_ever(args.interval, hook).map(Some)
+    };
+    match ended {
+        Ok(Some(torn_down)) => ExitCode::from(u8::from(!torn_down)),
+        Ok(None) => run::status_of(match supervise::update(true) {
+            Exit::Unchanged => {
+                screen::out("The metadata has not changed.");
+                Exit::Done
+            }
+            exit => exit,
+        }),
+        Err(error) => super::refuse(&error, 1),
+    }
+}
+
+/// One poll of the daemon, in a process of its own.
+pub fn update() -> ExitCode {
+    saved_environment::restore();
+    logs::open(Log::Init, false);
+    match supervise::update(false) {
+        // The run may be yet to come, and may be what started the daemon.
+        Exit::NoStack(why) => super::print(&format!("Waiting: {why}.")),
+        exit => run::status_of(exit),
+    }
+}

@@ -1,0 +1,72 @@
+//! Decides what to download before its turn, and when such a download may have gone stale.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+
+use percent_encoding::percent_decode_str;
+
+use crate::download::Downloader;
+use crate::plan::{Action, Step};
+use crate::steps::Effect;
+
+/// Files that decide where a host name leads.
+const RESOLVER_FILES: [&str; 3] = ["/etc/hosts", "/etc/resolv.conf", "/etc/nsswitch.conf"];
+
+pub(super) struct Ahead<'a> {
+    downloader: &'a Downloader,
+    /// The last part of each URL's path.
+    object_names: HashSet<String>,
+}
+
+impl<'a> Ahead<'a> {
+    pub fn start<'p>(
+        steps: impl Iterator<Item = &'p Step<'p>>,
+        downloader: &'a Downloader,
+    ) -> Self {
+        let mut wanted = Vec::new();
+        for step in steps {
+            let near = match step.action {
+                Action::Packages(_) => crate::steps::package::RPM_DOWNLOAD_FOLDER,
+                other => other.key(),
+            };
+            wanted.extend(
+                step.action
+                    .remotes()
+                    .into_iter()
+                    .map(|remote| (remote.clone(), PathBuf::from(near))),
+            );
+        }
+        let names = wanted
+            .iter()
+            .filter_map(|(remote, _)| remote.location.text.split('?').next()?.rsplit('/').next());
+        let object_names =
+            names.map(|name| percent_decode_str(name).decode_utf8_lossy().into_owned()).collect();
+        if !wanted.is_empty() {
+            downloader.fetch_ahead(wanted);
+        }
+        Self { downloader, object_names }
+    }
+
+    pub fn note(&self, action: Action, effect: Effect) {
+        let may_affect = match action {
+            // Even a `test` is arbitrary code.
+            Action::Command(_) => true,
+            _ if effect != Effect::Changed => false,
+            Action::Packages(_) | Action::Source(_) | Action::Service(_) => true,
+            // A server on this host may be serving the very file.
+            Action::File(file) => {
+                RESOLVER_FILES.contains(&file.path.as_str())
+                    || file.path.rsplit('/').next().is_some_and(|name| self.serves(name, action))
+            }
+            Action::Group(_) | Action::User(_) => false,
+        };
+        if may_affect {
+            self.downloader.host_may_have_changed();
+        }
+    }
+
+    /// Whether some URL ends in `name`, other than the one that this step has just downloaded.
+    fn serves(&self, name: &str, action: Action) -> bool {
+        self.object_names.contains(name) && action.remotes().is_empty()
+    }
+}

@@ -1,0 +1,392 @@
+//! Decides from the journal what a call has to do: begin, resume, send again, or only repeat itself.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::events::Events;
+use super::{Exit, Run, Stop, boot_unit, say};
+use crate::aws::{CredentialSource, Imds};
+use crate::failure::Failure;
+use crate::host::identity::{self, Identity};
+use crate::journal::{self, Begun, Journal, Lock, Outcome, Record, State};
+use crate::metadata::saved;
+use crate::metadata::source::{Reading, Source};
+use crate::request::Request;
+use crate::{net, teardown};
+
+/// How often an update is tried before it waits for the next change of metadata.
+const MOST_UPDATE_ATTEMPTS: u32 = 3;
+const POLL_BUDGET: Duration = Duration::from_secs(20);
+
+/// What every call starts with.
+struct Start {
+    events: Events,
+    lock: Lock,
+    began: Instant,
+}
+
+/// `cfn-agent run`.
+pub fn run(request: Request, force: bool) -> Exit {
+    Start::new(request.timeout()).map_or_else(|exit| exit, |start| start.run(request, force))
+}
+
+/// The boot service. `configured` gives the unit's own options, for a host with no saved request.
+pub fn boot(configured: impl FnOnce() -> Result<Request>) -> Exit {
+    let start = match Start::new(Duration::MAX) {
+        Ok(start) => start,
+        Err(exit) => return exit,
+    };
+    match teardown::own_state() {
+        // Nothing but SIGKILL ends a run within a boot without a word in the journal.
+        Ok(Some(state)) if was_killed(&state) => start.report_killed(state),
+        Ok(Some(state)) if !state.is_update && state.outcome.is_none() => {
+            start.run(state.request, false)
+        }
+        Ok(Some(state)) if state.owes_signal() => {
+            start.take_up(state).map_or_else(|exit| exit, |mut run| run.send_again())
+        }
+        Ok(Some(state)) => {
+            say("This instance has had its run; `cfn-agent status` shows it.");
+            boot_unit::announce(state.is_update || state.outcome == Some(Outcome::Success));
+            Exit::Done
+        }
+        Ok(None)
+            if saved::was_used_on(&Identity::here(Imds::shared().instance_id_if_present())) =>
+        {
+            say("cfn-init or cfn-signal has run on this instance, so there is nothing to do.");
+            Exit::Done
+        }
+        // A journal that cannot be read fails the run, and that is signalled.
+        Ok(None) | Err(_) => match configured() {
+            Ok(request) => start.run(request, false),
+            Err(error) => Exit::WrongCall(format!("{error:#}")),
+        },
+    }
+}
+
+/// The boot service has stopped, for whatever reason: signals if its agent could not.
+pub fn after_stop() -> Exit {
+    // A worker takes a moment to end its commands; a lock held for longer is another run's.
+    let Ok(start) = Start::new(Duration::from_secs(6)) else { return Exit::Done };
+    match teardown::own_state() {
+        Ok(Some(state)) if boot_unit::is_shutting_down() => {
+            if was_killed(&state) {
+                Journal::reopen(state).record_durably(Record::Paused);
+            }
+            Exit::Done
+        }
+        Ok(Some(state)) if was_killed(&state) => start.report_killed(state),
+        // After a refusal the agent has just said all there is to say.
+        Ok(Some(state))
+            if state.outcome.is_some() && state.owes_signal() && state.delivery.is_none() =>
+        {
+            start.take_up(state).map_or_else(|exit| exit, |mut run| run.send_again())
+        }
+        Ok(_) | Err(_) => Exit::Done,
+    }
+}
+
+/// One poll of `watch`: applies the last run's request again if its metadata has changed.
+/// The daemon does not retry, but backs off: retries are what keeps a throttled fleet throttled.
+pub fn update(retries: bool) -> Exit {
+    let taken_up = Start::new(Duration::MAX).and_then(|start| match teardown::own_state() {
+        Ok(Some(state)) if state.is_update || state.outcome.is_some() => start.take_up(state),
+        Ok(Some(_)) => {
+            Err(Exit::NoStack("the last run has not finished; `cfn-agent run` resumes it".into()))
+        }
+        Ok(None) => Err(Exit::NoStack(
+            "`cfn-agent run` has not run on this host, so there is nothing to watch".into(),
+        )),
+        Err(error) => Err(Exit::WrongCall(format!("{error:#}"))),
+    });
+    taken_up.map_or_else(|exit| exit, |run| run.update(retries))
+}
+
+fn was_killed(state: &State) -> bool {
+    state.outcome.is_none()
+        && !state.is_update
+        && !state.paused
+        && !state.parked
+        && state.boot == identity::boot_id()
+}
+
+impl Start {
+    /// Waits up to `patience` for another run to end. That one signals, so giving up does not.
+    fn new(patience: Duration) -> Result<Self, Exit> {
+        let (mut events, asked, mut told) = (Events::listen(), Instant::now(), false);
+        let lock = Lock::acquire(|| {
+            if asked.elapsed() > Duration::from_millis(200) && !std::mem::replace(&mut told, true) {
+                say("Waiting for another cfn-agent to finish.");
+            }
+            asked.elapsed() < patience
+                && events.next_regardless_of_deadline(Duration::from_millis(50)).is_ok()
+        });
+        match lock {
+            Ok(Some(lock)) => Ok(Self { events, lock, began: Instant::now() }),
+            Ok(None) => {
+                say("Gave up waiting; the other cfn-agent reports the outcome.");
+                Err(Exit::HostFailed)
+            }
+            Err(error) => Err(Exit::WrongCall(format!("{error:#}"))),
+        }
+    }
+
+    fn run(mut self, request: Request, force: bool) -> Exit {
+        self.events.allow(request.timeout(), 0.0);
+        let instance = net::within(request.timeout(), || instance_for(&request));
+        let host = Identity::here(instance.as_ref().ok().cloned().flatten());
+        let history = journal::read().or_else(|error| {
+            if force && journal::set_aside().is_ok() { Ok(None) } else { Err(error) }
+        });
+        let (history, obstacle) = match (history, instance) {
+            (Err(error), _) => {
+                (None, Some(format!("{error:#}; `run --force` sets it aside and starts afresh")))
+            }
+            (Ok(_), Err(error)) => (None, Some(format!("{error:#}"))),
+            (Ok(history), Ok(_)) => (history.filter(|state| state.host.is_same_host(&host)), None),
+        };
+        let is_same_work =
+            history.as_ref().is_some_and(|state| state.request.asks_same_work(&request));
+        let resumes =
+            is_same_work && !force && history.as_ref().is_some_and(|state| state.outcome.is_none());
+        let known = history.as_ref().filter(|_| resumes).and_then(|state| state.planned.as_ref());
+        let source = match net::within(request.timeout(), || {
+            Source::locate(&request, known, host.instance.is_some())
+        }) {
+            Ok(source) => source,
+            Err(error) => return Exit::NoStack(format!("{error:#}")),
+        };
+        let begun = begun(host, &request, history.as_ref());
+        match (history, obstacle) {
+            // The journal may be another's, or the only record of something: it stays as it is.
+            (_, Some(obstacle)) => {
+                let mut run = self.into_run(source, Journal::in_memory(State::new(begun)));
+                run.address_provisionally();
+                run.conclude(Err(Failure::new(obstacle).into()))
+            }
+            (None, None) => {
+                let mut run = self.into_run(source, Journal::begin(begun));
+                run.address_provisionally();
+                run.carry_out(None)
+            }
+            (Some(state), None) if resumes => {
+                let mut run = self.into_run(source, Journal::reopen(state));
+                run.resume_as(request);
+                run.carry_out(None)
+            }
+            (Some(state), None) => {
+                self.into_run(source, Journal::reopen(state)).follow(begun, force, is_same_work)
+            }
+        }
+    }
+
+    /// Takes up the saved request.
+    fn take_up(mut self, state: State) -> Result<Run, Exit> {
+        self.events.allow(state.request.timeout(), 0.0);
+        // The addressee is in the journal already.
+        let request = Request { no_signal: true, ..state.request.clone() };
+        let source =
+            Source::locate(&request, state.planned.as_ref(), state.host.instance.is_some());
+        let source = source.map_err(|error| Exit::NoMetadata(format!("{error:#}")))?;
+        Ok(self.into_run(source, Journal::reopen(state)))
+    }
+
+    fn report_killed(self, state: State) -> Exit {
+        self.take_up(state).map_or_else(
+            |exit| exit,
+            |mut run| {
+                let (during, details) = run.current_step(None);
+                run.conclude(Err(Failure {
+                    reason: format!("cfn-agent was killed {during}"),
+                    ..details
+                }
+                .into()))
+            },
+        )
+    }
+
+    fn into_run(self, source: Source, journal: Journal) -> Run {
+        Run {
+            events: self.events,
+            lock: self.lock,
+            source,
+            journal,
+            group: None,
+            is_armed: false,
+            counted_until: self.began,
+            step_began: None,
+        }
+    }
+}
+
+/// Waits for the metadata service only if the request cannot do without it.
+fn instance_for(request: &Request) -> Result<Option<String>> {
+    let calls_stack =
+        request.metadata_file.is_none() || !request.no_signal && request.signal_url.is_none();
+    let signs_as_instance = matches!(
+        request.aws.credentials,
+        CredentialSource::InstanceIdentity | CredentialSource::Role(_)
+    );
+    if request.heat || request.is_offline() {
+        Ok(None)
+    } else if calls_stack && signs_as_instance || request.needs_instance() {
+        Imds::shared().instance_id().map(Some)
+    } else {
+        Ok(Imds::shared().instance_id_if_present())
+    }
+}
+
+/// The first record of a run, with what the one before it on this host left owing.
+pub(super) fn begun(host: Identity, request: &Request, earlier: Option<&State>) -> Begun {
+    Begun {
+        format: journal::FORMAT,
+        host,
+        boot: identity::boot_id(),
+        time: jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string(),
+        request: request.clone(),
+        is_first: earlier.is_none_or(|state| state.is_first && state.steps().next().is_none()),
+        owed_teardown: earlier.map(|state| state.owed_teardown.clone()).unwrap_or_default(),
+        owed_changes: earlier.map(|state| state.owed_changes.clone()).unwrap_or_default(),
+        ..Begun::default()
+    }
+}
+
+impl Run {
+    fn address_provisionally(&mut self) {
+        self.journal.record(Record::Addressed { to: self.source.provisional_addressee() });
+    }
+
+    /// Lets this call's flags replace the saved ones, so that a mistaken addressee can be put right.
+    fn resume_as(&mut self, request: Request) {
+        let names = |request: &Request| {
+            (request.signal_resource.clone(), request.signal_url.clone(), request.no_signal)
+        };
+        let state = &self.journal.state;
+        let is_readdressed =
+            names(&state.request) != names(&request) || state.request.stack != request.stack;
+        if state.outcome.is_none() {
+            say("Resuming the run that was interrupted.");
+            self.events.allow(request.timeout(), state.spent);
+        }
+        self.journal
+            .record_durably(Record::Resumed { boot: identity::boot_id(), request: request.into() });
+        if is_readdressed {
+            self.address_provisionally();
+        }
+    }
+
+    /// A call that comes after another run on this host.
+    fn follow(mut self, begun: Begun, force: bool, is_same_work: bool) -> Exit {
+        let is_finished = self.journal.state.outcome.is_some();
+        if is_finished && self.journal.state.owes_signal() {
+            let mistook_stack = !is_same_work && self.journal.state.planned.is_none();
+            if is_same_work {
+                self.resume_as(begun.request.clone());
+            }
+            // The outcome of reading the wrong stack says nothing of this host.
+            if !mistook_stack {
+                self.send_again();
+            }
+        }
+        let reading = self.read();
+        if let Ok(Reading { addressee: Err(mistake), .. }) = &reading {
+            return Exit::WrongCall(format!("{mistake:#}"));
+        }
+        let saved_digest = self.journal.state.planned.as_ref().map(|planned| &planned.digest);
+        match &reading {
+            _ if force || !is_finished => {}
+            Ok(Reading { planned: Ok(planned), addressee: Ok(addressee) })
+                if Some(&planned.digest) == saved_digest =>
+            {
+                let is_new = addressee.is_some() && *addressee != self.journal.state.addressee;
+                if !is_new {
+                    return self.repeat();
+                }
+                // The work is done, but whoever asks now has gates of their own, and has not been told.
+                self.resume_as(begun.request);
+                self.journal.record(Record::Addressed { to: addressee.clone() });
+                if self.journal.state.outcome != Some(Outcome::Success) {
+                    return self.send_again();
+                }
+                self.journal.record(Record::Reopened);
+                return self.carry_out(None);
+            }
+            Ok(Reading { planned: Ok(_), .. }) => {
+                say("The metadata has changed since the last run.")
+            }
+            _ if !is_same_work => {}
+            Ok(Reading { planned: Err(error), .. }) => {
+                log::warn!("{error:#}");
+                return self.repeat();
+            }
+            Err(_) => return self.repeat(),
+        }
+        self.journal = Journal::begin(Begun { is_first: begun.is_first && !force, ..begun });
+        self.address_provisionally();
+        self.carry_out(Some(reading))
+    }
+
+    fn repeat(&self) -> Exit {
+        say("Nothing to do: this host has had its run. --force repeats the work.");
+        self.print_summary();
+        self.exit()
+    }
+
+    fn update(mut self, retries: bool) -> Exit {
+        if self.journal.state.outcome.is_none() {
+            self.resume_as(self.journal.state.request.clone());
+            return self.carry_out(None);
+        }
+        if self.journal.state.request.metadata_file.as_deref().is_some_and(|path| path == "-") {
+            return Exit::NoStack(
+                "the last run read its metadata from standard input, so there is nothing to watch"
+                    .into(),
+            );
+        }
+        self.events.allow(POLL_BUDGET, 0.0);
+        let source = self.source.clone();
+        let poll = move || {
+            if retries {
+                source.read().planned
+            } else {
+                net::without_retries(|| source.read().planned)
+            }
+        };
+        let planned = match self.events.call("while reading the metadata", poll) {
+            Ok(Ok(planned)) => planned,
+            Ok(Err(error)) => return Exit::NoMetadata(format!("{error:#}")),
+            Err(Stop::Failed(failure)) => return Exit::NoMetadata(failure.reason),
+            Err(_) => return Exit::Paused,
+        };
+        let state = &self.journal.state;
+        self.events.allow(state.request.timeout(), 0.0);
+        let has_failed = state.is_update && state.outcome != Some(Outcome::Success);
+        if state.planned.as_ref().is_none_or(|saved| saved.digest != planned.digest) {
+            say("The metadata has changed; applying it.");
+            let begun = begun(state.host.clone(), &state.request, Some(state));
+            self.journal = Journal::begin(Begun {
+                is_update: true,
+                is_first: false,
+                delivery: state.delivery.clone(),
+                ..begun
+            });
+            self.journal.record_durably(Record::Planned(planned.into()));
+        } else if has_failed && state.attempts < MOST_UPDATE_ATTEMPTS {
+            say(&format!(
+                "Trying the update again (attempt {} of {MOST_UPDATE_ATTEMPTS}).",
+                state.attempts + 1
+            ));
+            self.resume_as(state.request.clone());
+            self.journal.record_durably(Record::Reopened);
+        } else if has_failed {
+            say(&format!(
+                "The update has failed {MOST_UPDATE_ATTEMPTS} times, and waits for another change; `cfn-agent status` says why."
+            ));
+            return Exit::HostFailed;
+        } else {
+            return Exit::Unchanged;
+        }
+        self.carry_out(None)
+    }
+}
