@@ -9,6 +9,7 @@ mod init;
 mod install;
 mod options_file;
 mod package_tree;
+mod plan;
 mod render;
 mod run;
 mod saved_environment;
@@ -18,6 +19,7 @@ mod teardown;
 mod template_args;
 mod r#try;
 mod uninstall;
+mod validate;
 mod watch;
 
 use std::ffi::OsString;
@@ -65,6 +67,10 @@ enum Command {
     Drain { title: Option<String> },
     /// Print a resource's metadata as the stack would deliver it
     Render(render::Args),
+    /// List the steps that a template's metadata would take, and run nothing
+    Plan(plan::Args),
+    /// Find the mistakes in templates, each with its place and a fix
+    Validate(validate::Args),
     /// Install this binary, the four familiar names, the systemd units and the manual
     Install(install::Args),
     /// Undo `install`, and bring back what it set aside
@@ -102,6 +108,8 @@ pub fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         Command::Render(args) => render::main(args),
+        Command::Plan(args) => plan::main(args),
+        Command::Validate(args) => validate::main(args),
         Command::Install(args) => install::main(args),
         Command::Uninstall(args) => uninstall::main(args),
         Command::PackageTree(args) => package_tree::main(args),

@@ -4,9 +4,9 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-use super::template_args::TemplateArgs;
+use super::template_args::{TemplateArgs, exit_status, print};
 use crate::template::{Stack, Unknown};
 
 #[derive(clap::Args)]
@@ -19,24 +19,16 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> ExitCode {
-    match render(&args) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            let _ = writeln!(io::stderr(), "error: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
+    exit_status(render(&args))
 }
 
-fn render(args: &Args) -> Result<()> {
+fn render(args: &Args) -> Result<ExitCode> {
     let (template, values) = args.input.load(&args.template)?;
     let stack = Stack::new(&template, &values, Unknown::Required)?;
     let metadata = stack.metadata(&stack.choose(args.input.resource.as_deref())?)?;
     for assumption in stack.assumptions() {
         let _ = writeln!(io::stderr(), "note: {assumption}");
     }
-    match writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&metadata)?) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        written => written.context("cannot write the metadata"),
-    }
+    print(&serde_json::to_string_pretty(&metadata)?)?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -1,8 +1,10 @@
-//! The options of every subcommand that reads a template.
+//! The options and the output of every subcommand that reads a template.
 
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::template::{Source, Template, Values};
 
@@ -64,4 +66,19 @@ fn pair(word: &str) -> Result<(String, String), &'static str> {
         }
         _ => Err("expected NAME=VALUE"),
     }
+}
+
+/// Prints a line. A reader that has seen enough, such as `head`, is no failure.
+pub fn print(text: &str) -> Result<()> {
+    match writeln!(io::stdout(), "{text}") {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write to standard output"),
+    }
+}
+
+pub fn exit_status(result: Result<ExitCode>) -> ExitCode {
+    result.unwrap_or_else(|error| {
+        let _ = writeln!(io::stderr(), "error: {error:#}");
+        ExitCode::FAILURE
+    })
 }

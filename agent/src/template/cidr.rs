@@ -15,8 +15,9 @@ impl Stack<'_> {
         require(&arguments)?;
         let [block, count, host_bits] =
             arguments.each_ref().map(|node| node.as_str().unwrap_or_default());
-        let subnets = subnets(block, count, host_bits)
-            .map_err(|why| Stuck::fault(span, format!("`Fn::Cidr`: {why}")))?;
+        let subnets = subnets(block, count, host_bits).map_err(|why| {
+            Stuck::bad_value(span, &arguments.each_ref(), format!("`Fn::Cidr`: {why}"))
+        })?;
         let list = Node::list(
             span,
             subnets.into_iter().map(|subnet| Node::literal(span, subnet)).collect(),

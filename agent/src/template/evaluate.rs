@@ -12,6 +12,18 @@ use super::text::{Gap, Text};
 pub(super) struct Stuck(pub Vec<Gap>);
 
 impl Stuck {
+    /// A fault that lies in the values of these nodes, which parameters may have gone into.
+    pub fn bad_value(span: Span, nodes: &[&Node], message: String) -> Self {
+        let mut depends_on_values = false;
+        for node in nodes {
+            node.walk(&mut |node| {
+                depends_on_values |=
+                    node.text().is_some_and(|text| text.references().next().is_some())
+            });
+        }
+        Fault { span, message, depends_on_values }.into()
+    }
+
     pub fn fault(span: Span, message: impl Into<String>) -> Self {
         Fault::new(span, message).into()
     }

@@ -147,8 +147,9 @@ impl Stack<'_> {
         let chosen = key.trim().parse().ok().and_then(|position: usize| items.get(position));
         let chosen = chosen.or_else(|| items.last().filter(|last| self.is_stand_in(last)));
         chosen.cloned().ok_or_else(|| {
-            Stuck::fault(
+            Stuck::bad_value(
                 index.span,
+                &[&index, &from],
                 format!(
                     "`Fn::Select` cannot take item `{key}` from a list of {}; the first is 0",
                     items.len()
@@ -189,11 +190,13 @@ impl Stack<'_> {
             }
         };
         let keys = keys.map(|key| self.argument(key));
-        require(&keys)?;
         let none = Node::map(span, Vec::new());
         let mut found = self.root.get("Mappings").unwrap_or(&none);
         let mut path = "Mappings".to_owned();
         for key in &keys {
+            if key.is_open() {
+                require(&keys)?;
+            }
             let name = &string(key, "a key of `Fn::FindInMap`")?.value;
             let any =
                 found.children().next().filter(|_| default.is_none() && self.is_stand_in(key));
@@ -204,8 +207,9 @@ impl Stack<'_> {
                 }
                 (None, Some(default)) => return Ok(self.value(default)),
                 (None, None) => {
-                    return Err(Stuck::fault(
+                    return Err(Stuck::bad_value(
                         key.span,
+                        &keys.each_ref(),
                         format!("`{path}` has no key `{name}`{}", did_you_mean(name, found.keys())),
                     ));
                 }

@@ -11,6 +11,7 @@ mod for_each;
 mod function;
 mod json;
 mod node;
+mod outline;
 mod parameter;
 mod reference;
 mod resource;
@@ -30,9 +31,11 @@ use anyhow::Result;
 pub use document::{Quirk, parse as parse_document};
 pub use function::{SubPart, sub_parts};
 pub use node::{Entry, Kind, Node};
+pub use outline::{outline, spot};
 pub use parameter::Parameter;
 pub use reference::PSEUDO_PARAMETERS;
 pub use resource::Resource;
+pub use scalar::unquoted;
 pub use source::{Fault, Position, Source, Span};
 pub use stack::{Stack, Unknown};
 pub use text::{CLOSE, Gap, OPEN, Text};
@@ -46,6 +49,7 @@ pub struct Template {
     pub source: Source,
     pub root: Node,
     pub quirks: Vec<Quirk>,
+    has_macros: bool,
 }
 
 impl Template {
@@ -78,7 +82,12 @@ impl Template {
                 return Err(Fault::new(near.map_or(start, |entry| entry.key_span), message));
             }
         }
-        Ok(Template { source: source.clone(), root, quirks: document.quirks })
+        Ok(Template {
+            source: source.clone(),
+            has_macros: has_macros(&root),
+            root,
+            quirks: document.quirks,
+        })
     }
 
     /// Whether the file is one resource's `Metadata` alone.
@@ -94,18 +103,48 @@ impl Template {
         self.root.get("Parameters")?.entry(name).map(Parameter::new)
     }
 
-    /// Whether a macro may add to the template what cannot be seen here.
+    /// Whether a macro or a module may add to the template what cannot be seen here.
     pub fn has_macros(&self) -> bool {
-        let transforms = self.root.get("Transform").into_iter().flat_map(Node::one_or_many);
-        let included = |section: &Entry| {
-            section.key == "Fn::Transform" || section.value.get("Fn::Transform").is_some()
-        };
-        transforms.map(Node::as_str).any(|name| name != Some("AWS::LanguageExtensions"))
-            || self.root.entries().iter().any(included)
+        self.has_macros
     }
+
+    /// Whether it is written for OpenStack Heat, which takes some things that CloudFormation does not.
+    pub fn is_for_heat(&self) -> bool {
+        let mut resources = self.root.get("Resources").into_iter().flat_map(Node::children);
+        self.root.get("HeatTemplateFormatVersion").is_some()
+            || resources.any(|resource| {
+                resource
+                    .get("Type")
+                    .and_then(Node::as_str)
+                    .is_some_and(|kind| kind.starts_with("OS::"))
+            })
+    }
+}
+
+fn has_macros(root: &Node) -> bool {
+    let mut transforms = root.get("Transform").into_iter().flat_map(Node::one_or_many);
+    let is_module = |resource: &Node| {
+        resource
+            .get("Type")
+            .is_some_and(|kind| kind.as_str().is_none_or(|kind| kind.ends_with("::MODULE")))
+    };
+    transforms.any(|name| name.as_str() != Some("AWS::LanguageExtensions"))
+        || [root]
+            .into_iter()
+            .chain(root.children())
+            .any(|section| section.get("Fn::Transform").is_some())
+        || root.get("Resources").into_iter().flat_map(Node::children).any(is_module)
+}
+
+/// Reads any JSON or YAML text, such as a `#cloud-config`, with positions.
+pub fn parse_document(text: &str) -> Result<Node, Fault> {
+    Ok(document::parse(text)?.root)
 }
 
 /// `; did you mean …?`, or nothing.
 pub fn did_you_mean<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
     nearest(name, candidates).map(|near| format!("; did you mean `{near}`?")).unwrap_or_default()
 }
+
+#[cfg(test)]
+mod tests;

@@ -37,11 +37,13 @@ impl Span {
 pub struct Fault {
     pub span: Span,
     pub message: String,
+    /// Other values of the parameters might mend it.
+    pub depends_on_values: bool,
 }
 
 impl Fault {
     pub fn new(span: Span, message: impl Into<String>) -> Self {
-        Fault { span, message: message.into() }
+        Fault { span, message: message.into(), depends_on_values: false }
     }
 }
 

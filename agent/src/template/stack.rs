@@ -106,6 +106,11 @@ impl<'t> Stack<'t> {
         }
     }
 
+    /// The values supplied, as the stack holds them.
+    pub fn values(&self) -> &Values {
+        &self.values
+    }
+
     /// The whole template, with its loops unrolled but nothing evaluated.
     pub fn root(&self) -> &Node {
         &self.root
@@ -180,8 +185,13 @@ impl<'t> Stack<'t> {
         resource: &Resource,
         sets: &[impl AsRef<str>],
     ) -> Result<Value> {
+        self.complete(&self.resolve_for_sets(resource, sets)?)
+    }
+
+    /// The same, with its positions and gaps.
+    pub fn resolve_for_sets(&self, resource: &Resource, sets: &[impl AsRef<str>]) -> Result<Node> {
         let sets: Vec<&str> = sets.iter().map(AsRef::as_ref).collect();
-        self.complete(&subset::for_sets(self.resolve(self.metadata_as_written(resource)?), &sets))
+        Ok(subset::for_sets(self.resolve(self.metadata_as_written(resource)?), &sets))
     }
 
     /// The UserData of an instance, launch configuration or launch template, before its base64.

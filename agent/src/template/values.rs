@@ -24,6 +24,10 @@ impl Values {
         self.0.insert(name.into(), value.into());
     }
 
+    pub fn unset(&mut self, name: &str) {
+        self.0.remove(name);
+    }
+
     /// Sets the value unless there is one already.
     pub fn set_default(&mut self, name: impl Into<String>, value: impl Into<String>) {
         self.0.entry(name.into()).or_insert_with(|| value.into());
@@ -33,13 +37,34 @@ impl Values {
         self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()))
     }
 
-    /// Adds the values of a parameter file, in JSON or YAML.
+    /// Adds the values of a parameter file: JSON, YAML, or a `NAME=VALUE` on each line.
     pub fn read(&mut self, source: &Source) -> Result<()> {
+        if let Some(pairs) = assignments(&source.text) {
+            self.0.extend(pairs);
+            return Ok(());
+        }
         let pairs =
             document::parse(&source.text).and_then(|document| pairs(source, &document.root));
         self.0.extend(pairs.map_err(|fault| source.error(&fault))?);
         Ok(())
     }
+}
+
+/// The file that people hand to `--parameter-overrides $(cat FILE)`.
+fn assignments(text: &str) -> Option<Vec<(String, String)>> {
+    let lines =
+        text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
+    let pair = |line: &str| {
+        let (name, value) = line.split_once('=')?;
+        let (name, value) = (name.trim(), value.trim());
+        let is_name = name.starts_with(char::is_alphanumeric)
+            && !name.contains([' ', '\t'])
+            && name != "ParameterKey";
+        let unquoted =
+            ['"', '\''].iter().find_map(|quote| value.strip_prefix(*quote)?.strip_suffix(*quote));
+        is_name.then(|| (name.to_owned(), unquoted.unwrap_or(value).to_owned()))
+    };
+    lines.map(pair).collect()
 }
 
 fn pairs(source: &Source, root: &Node) -> Result<Vec<(String, String)>, Fault> {

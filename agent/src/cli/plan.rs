@@ -1,0 +1,67 @@
+//! `cfn-agent plan`: the steps that a template's metadata would take, with nothing done.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail};
+
+use super::template_args::{TemplateArgs, exit_status, print};
+use crate::config::{INIT_KEY, Init, Severity};
+use crate::plan::{Plan, set_names};
+use crate::preview::Preview;
+use crate::template::{Stack, Unknown, outline, spot};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A template or a bare metadata file, in JSON or YAML; - for standard input
+    template: PathBuf,
+
+    /// The config sets to list, separated by commas
+    #[arg(short, long, value_name = "SETS", default_value = "default")]
+    configsets: String,
+
+    /// Print the plan as JSON
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    input: TemplateArgs,
+}
+
+pub fn main(args: Args) -> ExitCode {
+    exit_status(plan(&args))
+}
+
+fn plan(args: &Args) -> Result<ExitCode> {
+    let (template, values) = args.input.load(&args.template)?;
+    let stack = Stack::new(&template, &values, Unknown::Open)?;
+    let resource = stack.choose(args.input.resource.as_deref())?;
+    let sets = set_names(&args.configsets);
+    let metadata = stack.resolve_for_sets(&resource, &sets)?;
+    stack.complete(&metadata)?;
+    let init = Init::read(&outline(&metadata)).with_context(|| {
+        format!(
+            "{}: the metadata has no `{INIT_KEY}`, or it is empty",
+            template.source.place(resource.span)
+        )
+    })?;
+    let plan = Plan::new(&init, &sets)
+        .map_err(|error| anyhow::anyhow!("{}", error.to_string().trim_start_matches("Error: ")))?;
+    let mut errors = Vec::new();
+    for problem in plan.problems() {
+        let Some(spot) = spot(&metadata, problem) else { continue };
+        let line = format!("{}: {problem}", template.source.place(spot.span(problem)));
+        match problem.severity {
+            Severity::Warning => drop(writeln!(io::stderr(), "warning: {line}")),
+            Severity::StrictError | Severity::Error => errors.push(line),
+        }
+    }
+    if !errors.is_empty() {
+        bail!(errors.join("\nerror: "));
+    }
+    plan.check_order()?;
+    let preview = Preview::new(&stack, resource.id, &metadata, &plan);
+    print(&if args.json { serde_json::to_string_pretty(&preview)? } else { preview.to_string() })?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,92 @@
+//! `cfn-agent validate`: the mistakes in templates, each with its place and a fix.
+
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::CommandFactory;
+use serde_json::json;
+
+use super::template_args::{ValueArgs, exit_status, print};
+use crate::lint::{self, Finding, Severity};
+use crate::template::{Source, Span};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Templates or bare metadata files, in JSON or YAML; - for standard input
+    #[arg(required = true, value_name = "FILE")]
+    templates: Vec<PathBuf>,
+
+    /// Exit 1 on warnings too
+    #[arg(long)]
+    strict: bool,
+
+    /// Print the findings as JSON
+    #[arg(long)]
+    json: bool,
+
+    /// Leave out the findings of this rule; repeatable
+    #[arg(long, value_name = "RULE", value_delimiter = ',')]
+    allow: Vec<String>,
+
+    #[command(flatten)]
+    values: ValueArgs,
+}
+
+pub fn main(args: Args) -> ExitCode {
+    exit_status(validate(&args))
+}
+
+fn validate(args: &Args) -> Result<ExitCode> {
+    let values = args.values.read()?;
+    let agent = super::Cli::command();
+    let colour = io::stdout().is_terminal()
+        && std::env::var_os("NO_COLOR").is_none_or(|flag| flag.is_empty());
+    let (mut errors, mut warnings, mut listed) = (0, 0, Vec::new());
+    for path in &args.templates {
+        let checked = Source::read(path)
+            .and_then(|source| Ok((lint::check(&source, &values, &agent)?, source)));
+        let (findings, source) = checked.unwrap_or_else(|error| {
+            let finding = Finding::error("unreadable", Span::default(), format!("{error:#}"));
+            (vec![finding], Source::new(path.display().to_string(), ""))
+        });
+        let is_allowed = |finding: &Finding| {
+            !matches!(finding.rule, "unreadable" | "syntax")
+                && args.allow.iter().any(|rule| rule == finding.rule)
+        };
+        for finding in findings.iter().filter(|finding| !is_allowed(finding)) {
+            match finding.severity {
+                Severity::Error => errors += 1,
+                Severity::Warning => warnings += 1,
+            }
+            if args.json {
+                listed.push(finding.to_json(&source));
+            } else {
+                print(&format!("{}\n", finding.to_text(&source, colour)))?;
+            }
+        }
+    }
+    if args.json {
+        let report =
+            json!({"version": 1, "errors": errors, "warnings": warnings, "findings": listed});
+        print(&format!("{report:#}"))?;
+    } else {
+        let count = |n: usize, noun: &str| format!("{n} {noun}{}", if n == 1 { "" } else { "s" });
+        let files = count(args.templates.len(), "file");
+        let _ = match errors + warnings {
+            0 => writeln!(io::stderr(), "checked {files}: nothing found"),
+            _ => writeln!(
+                io::stderr(),
+                "checked {files}: {}, {}",
+                count(errors, "error"),
+                count(warnings, "warning")
+            ),
+        };
+    }
+    Ok(if errors > 0 || (args.strict && warnings > 0) {
+        ExitCode::FAILURE
+    } else {
+        ExitCode::SUCCESS
+    })
+}

@@ -1,0 +1,196 @@
+//! A call of cfn-init, cfn-signal or `cfn-agent run` in a script, with its flags read as the tool would.
+
+use clap::error::{ContextKind, ErrorKind};
+use clap::parser::ValueSource;
+
+use super::script::{Role, Script};
+use super::shell::{Command, UNKNOWN, Word};
+use crate::optparse::{self, Stop};
+use crate::template::OPEN;
+use crate::tools;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tool {
+    Init,
+    Signal,
+    Run,
+}
+
+pub struct Call {
+    pub tool: Tool,
+    pub role: Role,
+    /// Its script's position in the machine's list, and its own in that script.
+    pub script: usize,
+    pub position: usize,
+    pub program: Word,
+    pub command: Command,
+    /// Long names, each with its value.
+    flags: Vec<(String, Word)>,
+    pub positionals: Vec<Word>,
+    /// Why the tool would refuse these flags.
+    pub refusal: Option<String>,
+}
+
+pub fn all(index: usize, script: &Script, agent: &clap::Command) -> Vec<Call> {
+    let call = |(position, command): (usize, &Command)| {
+        let (program, arguments) = command.words.split_first()?;
+        let subcommand = arguments.first().map(|word| word.text.as_str());
+        let (tool, arguments) = match (command.program(), subcommand) {
+            ("cfn-init", _) => (Tool::Init, arguments),
+            ("cfn-signal", _) => (Tool::Signal, arguments),
+            ("cfn-agent", Some("init")) => (Tool::Init, arguments.get(1..)?),
+            ("cfn-agent", Some("signal")) => (Tool::Signal, arguments.get(1..)?),
+            ("cfn-agent", Some("run")) => (Tool::Run, arguments.get(1..)?),
+            _ => return None,
+        };
+        if arguments.iter().any(|word| matches!(word.text.as_str(), "-h" | "--help" | "--version"))
+        {
+            return None;
+        }
+        let mut call = Call {
+            tool,
+            role: script.role,
+            script: index,
+            position,
+            program: program.clone(),
+            command: command.clone(),
+            flags: Vec::new(),
+            positionals: Vec::new(),
+            refusal: None,
+        };
+        match tool {
+            Tool::Init => call.read_familiar(arguments, &tools::INIT),
+            Tool::Signal => call.read_familiar(arguments, &tools::SIGNAL),
+            Tool::Run => call.read_own(arguments, agent.find_subcommand("run")?),
+        }
+        Some(call)
+    };
+    script.commands.iter().enumerate().filter_map(call).collect()
+}
+
+impl Call {
+    fn read_familiar(&mut self, arguments: &[Word], tool: &optparse::Tool) {
+        match tool.parse(arguments.iter().map(|word| word.text.clone())) {
+            Ok(parsed) => {
+                let given =
+                    tool.flags().filter_map(|flag| Some((flag.long, parsed.value(flag.long)?)));
+                self.flags = given
+                    .map(|(long, value)| (long.to_owned(), self.word_of(long, value)))
+                    .collect();
+                self.positionals =
+                    parsed.positionals.iter().map(|value| self.word_of("", value)).collect();
+            }
+            Err(Stop::Error(why)) => self.refusal = Some(why),
+            Err(Stop::Help | Stop::Version) => {}
+        }
+    }
+
+    fn read_own(&mut self, arguments: &[Word], run: &clap::Command) {
+        let words = || ["run"].into_iter().chain(arguments.iter().map(|word| word.text.as_str()));
+        let first_line = |error: clap::Error| {
+            error
+                .to_string()
+                .lines()
+                .next()
+                .unwrap_or_default()
+                .trim_start_matches("error: ")
+                .to_owned()
+        };
+        // Any text passes for a value here, since an open one would pass no check.
+        let lenient = run.clone().mut_args(|arg| {
+            if arg.get_action().takes_values() {
+                arg.value_parser(clap::value_parser!(String))
+            } else {
+                arg
+            }
+        });
+        let matches = match lenient.try_get_matches_from(words()) {
+            Ok(matches) => matches,
+            Err(error) => return self.refusal = Some(first_line(error)),
+        };
+        let given = run.get_arguments().filter(|arg| {
+            matches.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine)
+        });
+        let flags = given.filter_map(|arg| {
+            let value = matches.get_raw(arg.get_id().as_str())?.next_back()?.to_str()?;
+            Some((arg.get_long()?.to_owned(), self.word_of(arg.get_long()?, value)))
+        });
+        self.flags = flags.collect();
+        let bad_value = run.clone().try_get_matches_from(words()).err().filter(|error| {
+            let value = error.get(ContextKind::InvalidValue).map(ToString::to_string);
+            error.kind() == ErrorKind::ValueValidation
+                && value.is_some_and(|value| is_known(&value))
+        });
+        self.refusal = bad_value.map(first_line);
+    }
+
+    /// The word that gave a flag its value, cut down to that value.
+    fn word_of(&self, long: &str, value: &str) -> Word {
+        let words = &self.command.words;
+        let is_flag = |word: &Word| {
+            word.text
+                .strip_prefix("--")
+                .is_some_and(|name| !name.is_empty() && long.starts_with(name))
+        };
+        let after_flag = words
+            .iter()
+            .zip(words.iter().skip(1))
+            .find(|(flag, word)| is_flag(flag) && word.text == value);
+        let word = after_flag
+            .map(|(_, word)| word)
+            .or_else(|| words.iter().rfind(|word| word.text.ends_with(value)));
+        Word { text: value.to_owned(), ..word.unwrap_or(&self.program).clone() }
+    }
+
+    pub fn flag(&self, long: &str) -> Option<&Word> {
+        self.flags.iter().rfind(|(name, _)| name == long).map(|(_, value)| value)
+    }
+
+    pub fn name(&self) -> &'static str {
+        match self.tool {
+            Tool::Init => "cfn-init",
+            Tool::Signal => "cfn-signal",
+            Tool::Run => "cfn-agent run",
+        }
+    }
+
+    /// Whether a variable or a parameter may bring flags that cannot be seen.
+    pub fn may_have_more(&self) -> bool {
+        let is_handle = |word: &Word| {
+            self.tool == Tool::Signal && !word.may_split && self.flag("stack").is_none()
+        };
+        self.refusal.as_ref().is_some_and(|why| !is_known(why))
+            || self.command.words.iter().any(|word| word.may_split && !word.text.contains(UNKNOWN))
+            || self.positionals.iter().any(|word| known(word).is_none() && !is_handle(word))
+    }
+
+    /// Whether it names the stack that it is part of; `None` if that cannot be told.
+    pub fn is_own_stack(&self) -> Option<bool> {
+        let Some(stack) = self.flag("stack") else { return Some(true) };
+        if stack.text.contains(UNKNOWN) {
+            return None;
+        }
+        Some(names_own_stack(&stack.text))
+    }
+
+    /// Whether what is found wrong with it is sure to happen.
+    pub fn is_certain(&self) -> bool {
+        self.role != Role::Init && self.is_own_stack() == Some(true) && !self.may_have_more()
+    }
+}
+
+pub fn names_own_stack(text: &str) -> bool {
+    matches!(
+        text.trim().trim_matches([OPEN, crate::template::CLOSE]),
+        "AWS::StackName" | "AWS::StackId"
+    )
+}
+
+/// The word's text, if neither the shell nor the stack has anything to add to it.
+pub fn known(word: &Word) -> Option<&str> {
+    Some(word.text.as_str()).filter(|text| is_known(text))
+}
+
+pub fn is_known(text: &str) -> bool {
+    !text.contains([UNKNOWN, OPEN, '$']) && !text.contains("{{")
+}

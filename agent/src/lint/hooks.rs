@@ -1,0 +1,203 @@
+//! Rules about the files with which an Init block configures cfn-hup.
+
+use super::call::{Tool, known, names_own_stack};
+use super::finding::Finding;
+use super::script::{Role, Script};
+use super::view::{Machine, View};
+use crate::config::INIT_KEY;
+use crate::hup::hook::{Hook, Hooks, Trigger, Watched};
+use crate::ini::{Ini, SyntaxError};
+use crate::template::{Node, OPEN, Span};
+
+pub struct HookFile {
+    /// `cfn-hup.conf`, which holds settings and no hooks.
+    is_main: bool,
+    path_span: Span,
+    content: Node,
+    parsed: Result<Ini, SyntaxError>,
+}
+
+pub fn files(metadata: &Node) -> Vec<HookFile> {
+    let configs = metadata.get(INIT_KEY).into_iter().flat_map(Node::children);
+    let files = configs.filter_map(|config| config.get("files")).flat_map(Node::entries);
+    let read = |file: &crate::template::Entry| {
+        let name = file.key.strip_prefix("/etc/cfn/")?;
+        let is_main = name == "cfn-hup.conf";
+        let content = file
+            .value
+            .get("content")
+            .filter(|_| is_main || name == "hooks.conf" || name.starts_with("hooks.d/"))?;
+        // Whole lines may come from a parameter or a Mustache context.
+        let is_plain = file.value.get("context").is_none()
+            && file.value.get("encoding").and_then(Node::as_str) != Some("base64");
+        let text = content.as_str().filter(|text| {
+            is_plain && !text.lines().any(|line| line.trim_start().starts_with(OPEN))
+        })?;
+        Some(HookFile {
+            is_main,
+            path_span: file.key_span,
+            content: content.clone(),
+            parsed: Ini::parse(text),
+        })
+    };
+    files.filter_map(read).collect()
+}
+
+impl HookFile {
+    fn hooks(&self) -> Hooks {
+        self.parsed.as_ref().ok().filter(|_| !self.is_main).map(Hooks::read).unwrap_or_default()
+    }
+
+    fn text(&self) -> &str {
+        self.content.as_str().unwrap_or_default()
+    }
+
+    /// Where in the file a hook's value starts.
+    fn offset_of(&self, hook: &Hook, value: &str) -> usize {
+        let section = self.text().find(&format!("[{}]", hook.name)).unwrap_or(0);
+        let first_line = value.lines().next().unwrap_or_default();
+        section + self.text().get(section..).and_then(|rest| rest.find(first_line)).unwrap_or(0)
+    }
+
+    pub fn actions(&self) -> Vec<Script> {
+        let script = |hook: &Hook| {
+            let offset = self.offset_of(hook, &hook.action);
+            // With the indentation that the INI reader took off, so that each word is where it was written.
+            let written = self
+                .text()
+                .get(offset..)
+                .unwrap_or_default()
+                .lines()
+                .take(hook.action.lines().count());
+            Script::new(Role::Hook, &self.content, offset, &written.collect::<Vec<_>>().join("\n"))
+        };
+        self.hooks().hooks.iter().map(script).collect()
+    }
+}
+
+pub fn check(view: &View) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for machine in &view.machines {
+        let mut settings = machine
+            .hook_files
+            .iter()
+            .filter(|file| file.is_main)
+            .filter_map(|file| file.parsed.as_ref().ok());
+        let stack = settings.find_map(|ini| ini.get(ini.find_section("main")?, "stack"));
+        let is_own_stack = stack.as_deref().map(names_own_stack);
+        for file in &machine.hook_files {
+            findings.extend(syntax(view, file));
+            if is_own_stack != Some(false) && !view.stack.template.is_bare() {
+                let hooks = file.hooks().hooks;
+                let wrong =
+                    hooks.iter().filter_map(|hook| watches_nothing(view, machine, file, hook));
+                findings.extend(wrong.map(|finding| finding.certain(is_own_stack.is_some())));
+            }
+        }
+    }
+    findings
+}
+
+fn syntax(view: &View, file: &HookFile) -> Option<Finding> {
+    let ini = match &file.parsed {
+        Ok(ini) => ini,
+        Err(error) => {
+            let offset =
+                file.text().split_inclusive('\n').take(error.line - 1).map(str::len).sum::<usize>();
+            let line = file.text().lines().nth(error.line - 1).unwrap_or_default();
+            let at = view.locate(
+                &file.content,
+                offset + line.len() - line.trim_start().len(),
+                line.trim(),
+            );
+            return Some(
+                Finding::error("bad-hook", at, format!("cfn-hup cannot read this file: {error}"))
+                    .fix("write one `key=value` a line, under a `[section]` line"),
+            );
+        }
+    };
+    let is_one_line = file.text().trim().lines().count() == 1 && file.text().contains('=');
+    let hooks = file.hooks();
+    let lacks_stack =
+        file.is_main && ini.find_section("main").and_then(|main| ini.raw(main, "stack")).is_none();
+    let mut errors = hooks.errors.into_iter().filter(|error| !error.contains(OPEN));
+    let finding =
+        match (errors.next(), hooks.warnings.into_iter().find(|warning| !warning.contains(OPEN))) {
+            _ if lacks_stack => Finding::error(
+                "bad-hook",
+                file.path_span,
+                "cfn-hup does not start without `stack` under `[main]`",
+            ),
+            (Some(error), _) => {
+                Finding::from_fault("bad-hook", &crate::template::Fault::new(file.path_span, error))
+            }
+            (None, Some(warning)) => Finding::from_fault(
+                "bad-hook",
+                &crate::template::Fault::new(file.path_span, warning),
+            )
+            .certain(false),
+            (None, None) => return None,
+        };
+    Some(if is_one_line {
+        finding.fix("the whole file is one line; join its parts with \"\\n\"")
+    } else {
+        finding
+    })
+}
+
+fn watches_nothing(
+    view: &View,
+    machine: &Machine,
+    file: &HookFile,
+    hook: &Hook,
+) -> Option<Finding> {
+    if hook.path.contains(OPEN) || !view.lists_all_resources() {
+        return None;
+    }
+    let (id, own) = (hook.resource.as_str(), machine.resource.id);
+    let within_path = hook.path.find('.').map_or(0, |dot| dot + 1);
+    let at = view.locate(&file.content, file.offset_of(hook, &hook.path) + within_path, id);
+    let fix = format!("write path=Resources.{own}.Metadata.{INIT_KEY}");
+    let Some(watched) = view.stack.resource(id) else {
+        return Some(Finding::error("wrong-hook", at, format!("the cfn-hup hook never fires: it watches `{id}`, which is not a resource of this template")).fix(fix));
+    };
+    let Watched::Metadata(keys) = &hook.watched else { return None };
+    let metadata = watched.metadata().map(|metadata| view.stack.resolve(metadata));
+    let is_partial = metadata.iter().flat_map(Node::gaps).any(|gap| gap.name().is_none());
+    let json = metadata.map(|metadata| metadata.to_json());
+    let is_there = json.as_ref().is_some_and(|json| {
+        keys.as_ref().is_none_or(|keys| crate::json::lookup(json, keys).is_some())
+    });
+    if !is_there && !is_partial && !hook.triggers.contains(&Trigger::Add) {
+        let what =
+            keys.as_ref().map_or("metadata".to_owned(), |keys| format!("`{keys}` in its metadata"));
+        return Some(
+            Finding::warning(
+                "wrong-hook",
+                at,
+                format!("the cfn-hup hook never fires: it watches {id}, which has no {what}"),
+            )
+            .fix(fix),
+        );
+    }
+    let script = machine.scripts.iter().position(|script| {
+        script.node.span == file.content.span && script.offset == file.offset_of(hook, &hook.action)
+    })?;
+    let mut applied = machine
+        .calls
+        .iter()
+        .filter(|call| call.script == script && call.tool != Tool::Signal)
+        .filter_map(|call| known(call.flag("resource")?));
+    let watches_init = keys.as_ref().is_some_and(|keys| keys.starts_with(INIT_KEY));
+    let applied = applied.next().filter(|applied| {
+        watches_init
+            && *applied != id
+            && view.machine(applied).is_some_and(|other| other.init.is_some())
+    })?;
+    let message =
+        format!("the cfn-hup hook watches the Init block of {id}, but applies that of {applied}");
+    Some(
+        Finding::warning("wrong-hook", at, message)
+            .fix(format!("name {own} in both `path` and `action`")),
+    )
+}

@@ -1,0 +1,61 @@
+//! `validate`: finds the mistakes in a template that would otherwise cost a deployment. Touches nothing.
+//!
+//! [`structure`] reads the template as written. The other families of rules see it evaluated, once
+//! for each [`scenario`] that it takes to reach every branch.
+
+mod call;
+mod downloads;
+mod finding;
+mod hooks;
+mod metadata;
+mod reads;
+mod scenario;
+mod script;
+mod secrets;
+mod shell;
+mod signals;
+mod structure;
+mod view;
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+
+pub use finding::{Finding, Severity};
+
+use crate::template::{Source, Stack, Template, Unknown, Values};
+use view::View;
+
+/// All findings, in the order of the file. `agent` is our own command line, against which calls of
+/// `cfn-agent` are checked. Fails only if the template does not allow one of the `values`.
+pub fn check(source: &Source, values: &Values, agent: &clap::Command) -> Result<Vec<Finding>> {
+    let template = match Template::parse(source) {
+        Ok(template) => template,
+        Err(fault) => return Ok(vec![Finding::from_fault("syntax", &fault)]),
+    };
+    let stack = Stack::new(&template, values, Unknown::Open)?;
+    let mut findings = BTreeMap::new();
+    for finding in structure::check(&stack) {
+        findings.insert((finding.span, finding.rule), finding);
+    }
+    for scenario in scenario::all(&stack) {
+        let supposed = scenario.stack(&stack);
+        let view = View::new(&supposed, &stack, agent);
+        let families = [
+            metadata::check,
+            secrets::check,
+            downloads::check,
+            reads::check,
+            signals::check,
+            hooks::check,
+        ];
+        for finding in families.iter().flat_map(|family| family(&view)) {
+            let finding = Finding { when: scenario.description(&template), ..finding };
+            findings.entry((finding.span, finding.rule)).or_insert(finding);
+        }
+    }
+    Ok(findings.into_values().collect())
+}
+
+#[cfg(test)]
+mod tests;

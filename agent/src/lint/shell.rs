@@ -1,0 +1,447 @@
+//! Just enough of the shell's syntax to find the commands of a script, and what becomes of their failure.
+//!
+//! It never fails, and what it cannot work out it marks as unknown, so that no rule rests on it.
+
+use std::collections::HashMap;
+
+/// Stands for an expansion whose value cannot be told.
+pub const UNKNOWN: char = '\u{fffd}';
+/// A variable that is longer is as good as unknown. This also stops `a=$a$a` from filling the memory.
+const LONGEST_VARIABLE: usize = 4096;
+const DEEPEST_SCRIPT: usize = 4;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Word {
+    /// Without quotes, and with the variables that the script has set for certain put in.
+    pub text: String,
+    /// Where it starts and ends in the script.
+    pub start: usize,
+    pub end: usize,
+    /// Whether it holds an unknown expansion outside quotes, which may come to any number of words.
+    pub may_split: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Then {
+    #[default]
+    Next,
+    And,
+    Or,
+    /// A pipe or `&`, after which its exit status is not the one that counts.
+    Elsewhere,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Command {
+    /// The program and its arguments, without keywords, assignments, redirections or wrappers such as `sudo`.
+    pub words: Vec<Word>,
+    pub then: Then,
+    /// It is the test of `if`, `while` or `!`.
+    pub is_tested: bool,
+    /// It runs whenever the script gets that far: it is in no function, block, list or trap.
+    pub is_plain: bool,
+    pub reads_status: bool,
+    /// `set -e` is in force.
+    pub exits_on_error: bool,
+    /// A trap on `ERR` or `EXIT` is in force.
+    pub is_trapped: bool,
+}
+
+impl Command {
+    /// The program's name, without its folder.
+    pub fn program(&self) -> &str {
+        self.words.first().and_then(|word| word.text.rsplit('/').next()).unwrap_or_default()
+    }
+}
+
+/// The commands of `script` in the order written, with those of traps and of `sh -c`.
+pub fn commands(script: &str) -> Vec<Command> {
+    let mut scanner = Scanner { script, ..Scanner::default() };
+    if let Some(first_line) = script.lines().next().filter(|line| line.starts_with("#!")) {
+        scanner.set_options(first_line.split_whitespace().skip(1));
+    }
+    scanner.run()
+}
+
+#[derive(Default)]
+struct Scanner<'a> {
+    script: &'a str,
+    at: usize,
+    variables: HashMap<String, String>,
+    current: Command,
+    commands: Vec<Command>,
+    here_documents: Vec<String>,
+    blocks: usize,
+    nesting: usize,
+    exits_on_error: bool,
+    is_trapped: bool,
+}
+
+impl<'a> Scanner<'a> {
+    fn rest(&self) -> &'a str {
+        self.script.get(self.at..).unwrap_or_default()
+    }
+
+    fn eat(&mut self, prefix: &str) -> bool {
+        let found = self.rest().starts_with(prefix);
+        if found {
+            self.at += prefix.len();
+        }
+        found
+    }
+
+    fn take(&mut self) -> Option<char> {
+        self.rest().chars().next().inspect(|c| self.at += c.len_utf8())
+    }
+
+    fn take_while(&mut self, keep: impl Fn(char) -> bool) -> &'a str {
+        let rest = self.rest();
+        let taken = rest.split(|c| !keep(c)).next().unwrap_or_default();
+        self.at += taken.len();
+        taken
+    }
+
+    fn run(mut self) -> Vec<Command> {
+        while !self.rest().is_empty() {
+            if self.eat(" ") || self.eat("\t") || self.eat("\\\n") {
+            } else if self.eat("#") {
+                self.take_while(|c| c != '\n');
+            } else if self.eat("\n") {
+                self.finish(Then::Next);
+                self.skip_here_documents();
+            } else if self.eat("&&") {
+                self.finish(Then::And);
+            } else if self.eat("||") {
+                self.finish(Then::Or);
+            } else if self.redirection() {
+            } else if self.eat("|") || self.eat("&") {
+                self.finish(Then::Elsewhere);
+            } else if self.eat("()") {
+                self.current = Command::default();
+            } else if self.eat("(") {
+                self.finish(Then::Next);
+                self.blocks += 1;
+            } else if self.eat(")") {
+                self.finish(Then::Next);
+                self.blocks = self.blocks.saturating_sub(1);
+            } else if self.eat(";") {
+                self.finish(Then::Next);
+            } else {
+                let word = self.word();
+                self.push(word);
+            }
+        }
+        self.finish(Then::Next);
+        self.commands
+    }
+
+    fn redirection(&mut self) -> bool {
+        let operator = self.rest().trim_start_matches(|c: char| c.is_ascii_digit());
+        if !operator.starts_with(['<', '>']) && !operator.starts_with("&>") {
+            return false;
+        }
+        self.at = self.script.len() - operator.len();
+        let is_here_document = self.take_while(|c| "<>&".contains(c)) == "<<";
+        self.eat(if is_here_document { "-" } else { "|" });
+        if self.eat("(") {
+            self.skip_to_closing('(', ')');
+            return true;
+        }
+        self.take_while(|c| c == ' ' || c == '\t');
+        let target = self.word();
+        // `$((1 << 2))` never gets here, but `(( 1 << 2 ))` does.
+        if is_here_document && !target.text.starts_with(|c: char| c.is_ascii_digit()) {
+            self.here_documents.push(target.text);
+        }
+        true
+    }
+
+    fn skip_here_documents(&mut self) {
+        for end in std::mem::take(&mut self.here_documents) {
+            while !self.rest().is_empty() {
+                let line = self.take_while(|c| c != '\n');
+                self.eat("\n");
+                if line.trim() == end {
+                    break;
+                }
+            }
+        }
+    }
+
+    fn word(&mut self) -> Word {
+        let mut word = Word { start: self.at, ..Word::default() };
+        let mut quoted = false;
+        while let Some(c) =
+            self.rest().chars().next().filter(|c| quoted || !" \t\n;&|()<>".contains(*c))
+        {
+            self.take();
+            match c {
+                '"' => quoted = !quoted,
+                '\'' if !quoted => {
+                    word.text.push_str(self.take_while(|c| c != '\''));
+                    self.eat("'");
+                }
+                '\\' => word.text.extend(self.take().filter(|c| *c != '\n')),
+                '$' | '`' => {
+                    let value = if c == '$' { self.expansion() } else { self.backticks() };
+                    word.may_split |= !quoted && value.contains([UNKNOWN, ' ']);
+                    word.text.push_str(if word.text.len() > LONGEST_VARIABLE {
+                        "\u{fffd}"
+                    } else {
+                        &value
+                    });
+                }
+                crate::template::OPEN => {
+                    word.text.push(c);
+                    word.text
+                        .push_str(self.take_while(|c| c != crate::template::CLOSE && c != '\n'));
+                }
+                _ => word.text.push(c),
+            }
+        }
+        Word { end: self.at, ..word }
+    }
+
+    /// What follows a `$`.
+    fn expansion(&mut self) -> String {
+        let name = if self.eat("(") {
+            return substitution(self.skip_to_closing('(', ')'));
+        } else if self.eat("{") {
+            self.skip_to_closing('{', '}')
+        } else if self.eat("?") {
+            "?"
+        } else if self.eat("@") || self.eat("*") || self.eat("#") || self.eat("$") || self.eat("!")
+        {
+            "@"
+        } else {
+            self.take_while(|c| c.is_ascii_alphanumeric() || c == '_')
+        };
+        self.current.reads_status |= name == "?" || name.starts_with("PIPESTATUS");
+        match name {
+            "" => "$".to_owned(),
+            "?" => "$?".to_owned(),
+            // Meant for Fn::Sub, and kept so that a rule can say so.
+            _ if name.starts_with("AWS::") => format!("${{{name}}}"),
+            _ => self.variables.get(name).cloned().unwrap_or_else(|| UNKNOWN.to_string()),
+        }
+    }
+
+    fn backticks(&mut self) -> String {
+        let inside = self.take_while(|c| c != '`');
+        self.eat("`");
+        substitution(inside)
+    }
+
+    fn skip_to_closing(&mut self, open: char, close: char) -> &'a str {
+        let (rest, mut depth, mut quote) = (self.rest(), 1, None);
+        while let Some(c) = self.take() {
+            match c {
+                '\\' if quote != Some('\'') => drop(self.take()),
+                '"' | '\'' if quote.is_none() => quote = Some(c),
+                _ if quote.is_some() => quote = quote.filter(|quote| *quote != c),
+                _ if c == open => depth += 1,
+                _ if c == close && depth == 1 => {
+                    return rest.get(..rest.len() - self.rest().len() - 1).unwrap_or_default();
+                }
+                _ if c == close => depth -= 1,
+                _ => {}
+            }
+        }
+        rest
+    }
+
+    fn push(&mut self, word: Word) {
+        if !self.current.words.is_empty() {
+            let is_definition = self.current.program() == "function" && word.text == "{";
+            if !is_definition {
+                return self.current.words.push(word);
+            }
+            self.current.words.clear();
+        }
+        let assignment = word
+            .text
+            .split_once('=')
+            .filter(|(name, _)| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'));
+        if let Some((name, value)) = assignment {
+            // Set in a block, or set twice, it may have either value.
+            let differs = self.variables.get(name).is_some_and(|old| old != value);
+            let is_certain = !differs && value.len() <= LONGEST_VARIABLE && self.is_plain();
+            self.variables.insert(
+                name.to_owned(),
+                if is_certain { value.to_owned() } else { UNKNOWN.to_string() },
+            );
+            return;
+        }
+        match word.text.as_str() {
+            "if" | "while" | "until" => {
+                (self.blocks, self.current.is_tested) = (self.blocks + 1, true)
+            }
+            "elif" | "!" => self.current.is_tested = true,
+            "{" => self.blocks += 1,
+            "for" | "case" | "select" => {
+                self.blocks += 1;
+                self.current.words.push(word);
+            }
+            "fi" | "done" | "esac" | "}" => self.blocks = self.blocks.saturating_sub(1),
+            "then" | "else" | "do" | "export" | "readonly" | "local" | "declare" => {}
+            _ => self.current.words.push(word),
+        }
+    }
+
+    fn is_plain(&self) -> bool {
+        self.blocks == 0
+            && self.nesting == 0
+            && self.commands.last().is_none_or(|last| last.then == Then::Next)
+    }
+
+    fn finish(&mut self, then: Then) {
+        let mut command = std::mem::take(&mut self.current);
+        if command.words.is_empty() && !command.reads_status {
+            // `{ a; b; } || c`: the operator belongs to the block, and so to its last command.
+            if let Some(last) = self.commands.last_mut().filter(|_| then != Then::Next) {
+                last.then = then;
+            }
+            return;
+        }
+        strip_wrappers(&mut command.words);
+        let command = Command {
+            then,
+            is_plain: self.is_plain(),
+            exits_on_error: self.exits_on_error,
+            is_trapped: self.is_trapped,
+            ..command
+        };
+        let arguments = command.words.get(1..).unwrap_or_default();
+        let inner = match command.program() {
+            "set" => {
+                self.set_options(arguments.iter().map(|word| word.text.as_str()));
+                None
+            }
+            "trap" => {
+                self.is_trapped |= arguments
+                    .iter()
+                    .skip(1)
+                    .any(|word| matches!(word.text.to_uppercase().as_str(), "ERR" | "EXIT" | "0"));
+                arguments.first()
+            }
+            "sh" | "bash" | "su" => arguments.iter().skip_while(|word| word.text != "-c").nth(1),
+            _ => None,
+        };
+        let inner =
+            inner.filter(|_| self.nesting < DEEPEST_SCRIPT).map(|word| self.inner_commands(word));
+        self.commands.extend(inner.into_iter().flatten());
+        self.commands.push(command);
+    }
+
+    /// The commands of a quoted script. All their words are placed at the quoted word.
+    fn inner_commands(&mut self, script: &Word) -> Vec<Command> {
+        let variables =
+            if script.text.contains('$') { self.variables.clone() } else { HashMap::new() };
+        let mut commands = Scanner {
+            script: &script.text,
+            variables,
+            nesting: self.nesting + 1,
+            ..Scanner::default()
+        }
+        .run();
+        for word in commands.iter_mut().flat_map(|command| &mut command.words) {
+            (word.start, word.end) = (script.start, script.end);
+        }
+        commands
+    }
+
+    fn set_options<'w>(&mut self, words: impl Iterator<Item = &'w str>) {
+        let mut switching_on = true;
+        for word in words {
+            if word.starts_with(['-', '+']) && !word.starts_with("--") {
+                switching_on = word.starts_with('-');
+                if word.contains('e') {
+                    self.exits_on_error = switching_on;
+                }
+            } else if word == "errexit" {
+                self.exits_on_error = switching_on;
+            }
+        }
+    }
+}
+
+/// `$(which cfn-init)` is as good as the name.
+fn substitution(inside: &str) -> String {
+    match inside.split_whitespace().take(4).collect::<Vec<_>>().as_slice() {
+        ["which", name] | ["command", "-v", name] => (*name).to_owned(),
+        _ => UNKNOWN.to_string(),
+    }
+}
+
+fn strip_wrappers(words: &mut Vec<Word>) {
+    let name = |word: &Word| word.text.rsplit('/').next().unwrap_or_default().to_owned();
+    let wraps = |name: String| {
+        matches!(name.as_str(), "sudo" | "exec" | "env" | "time" | "nohup" | "timeout")
+            || name.starts_with("python")
+    };
+    if words.first().map(name).is_some_and(wraps)
+        && let Some(tool) = words.iter().take(4).position(|word| name(word).starts_with("cfn-"))
+        && words.iter().take(tool).skip(1).all(|word| {
+            word.text.contains(['-', '='])
+                || word.text.starts_with(|c: char| c.is_ascii_digit())
+                || wraps(name(word))
+        })
+    {
+        words.drain(..tool);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn lines(script: &str) -> Vec<String> {
+        let line = |command: &Command| {
+            command.words.iter().map(|word| word.text.as_str()).collect::<Vec<_>>().join("|")
+        };
+        commands(script).iter().map(line).collect()
+    }
+
+    #[test]
+    fn words_lose_quotes_redirections_and_wrappers() {
+        let script = "R='My R' # no\nsudo -E cfn-init -r \"$R\" \\\n  -s ${S} >log 2>&1; T=$(which cfn-signal)\n$T -e $?";
+        assert_eq!(lines(script), ["cfn-init|-r|My R|-s|\u{fffd}", "cfn-signal|-e|$?"]);
+    }
+
+    #[test]
+    fn here_documents_are_data_and_traps_are_scripts() {
+        assert_eq!(
+            lines("cat <<-'E' >x\nit's a\n\tE\ntrap 'b 1' ERR"),
+            ["cat", "b|1", "trap|b 1|ERR"]
+        );
+    }
+
+    #[test]
+    fn a_variable_that_is_set_in_a_branch_is_unknown() {
+        assert_eq!(lines("A=1\nif t; then A=2; fi\nuse $A"), ["t", "use|\u{fffd}"]);
+    }
+
+    #[test]
+    fn knows_what_follows_a_failure() {
+        let found = commands(
+            "#!/bin/bash -xe\na\nset +e\nb || c\nf() {\n d\n}\nif e; then :; fi\ntrap f EXIT\ng",
+        );
+        let named = |name| found.iter().find(|command| command.program() == name).unwrap();
+        assert!(named("a").exits_on_error && named("a").is_plain && !named("a").is_trapped);
+        assert!(!named("b").exits_on_error && named("b").then == Then::Or);
+        assert!(!named("c").is_plain && !named("d").is_plain && named("e").is_tested);
+        assert!(named("g").is_trapped && named("g").is_plain);
+    }
+
+    proptest! {
+        #![proptest_config(crate::json::tests::seeded())]
+        #[test]
+        fn any_text_is_scanned_and_every_word_lies_in_it(script in "([a1é⟨⟩ \n\t\r\"'`$(){}<>|&;#=\\\\-]|trap |sh -c |<<){0,40}") {
+            for word in commands(&script).iter().flat_map(|command| &command.words) {
+                prop_assert!(script.get(word.start..word.end).is_some());
+            }
+        }
+    }
+}

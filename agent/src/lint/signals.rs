@@ -1,0 +1,366 @@
+//! Rules about signals: each resource that waits must get one, in time, and it must tell the truth.
+
+use std::collections::BTreeSet;
+
+use jiff::SignedDuration;
+
+use super::call::{Call, Tool, known};
+use super::finding::Finding;
+use super::reads::not_a_resource;
+use super::script::Role;
+use super::shell::{Command, Then, Word};
+use super::view::{Machine, View};
+use crate::config::{Content, PackageManager};
+use crate::template::{Node, Resource, Span};
+
+const USE_RUN: &str = "`cfn-agent run --stack … --resource … --signal-resource …` does both, and signals every failure";
+/// For a CreationPolicy's `Timeout` and a rolling update's `PauseTime` alike.
+const DEFAULT_PATIENCE: SignedDuration = SignedDuration::from_mins(5);
+
+/// A policy that makes its resource wait for signals.
+struct Wait {
+    policy: &'static str,
+    span: Span,
+    /// `None` if it cannot be worked out.
+    patience: Option<SignedDuration>,
+}
+
+pub fn check(view: &View) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    // Those that get a signal, or might, or for which a finding already says why they do not.
+    let mut settled: BTreeSet<&str> = BTreeSet::new();
+    for (machine, call) in
+        view.calls().filter(|(_, call)| call.tool != Tool::Init && call.flag("no-signal").is_none())
+    {
+        let own = view.stack.launchers(&machine.resource);
+        let word = recipient(call);
+        let target = word.and_then(known).and_then(|id| view.stack.resource(id));
+        let is_to_handle = call.flag("signal-url").is_some()
+            || (call.tool == Tool::Signal && word.is_none() && !call.positionals.is_empty());
+        if target.is_none() && (!is_to_handle || call.may_have_more()) {
+            settled.extend(own.iter().map(|resource| resource.id));
+        }
+        settled.extend(target.map(|target| target.id));
+        if call.is_own_stack() == Some(false) || view.stack.template.is_bare() {
+            continue;
+        }
+        // `--resource` of `run` is checked as what it reads.
+        let misnamed =
+            word.filter(|word| call.tool == Tool::Signal || call.flag("resource") != Some(word));
+        let misnamed = misnamed.and_then(|word| not_a_resource(view, machine, call, word));
+        let misdirected = word
+            .zip(target)
+            .and_then(|(word, target)| misdirected(view, machine, call, word, &target));
+        if misdirected.is_some() {
+            settled.extend(own.iter().map(|resource| resource.id));
+        }
+        findings.extend(misnamed.or(misdirected).map(|finding| finding.certain(call.is_certain())));
+        let discovered = if word.is_none() && !is_to_handle { own } else { Vec::new() };
+        findings.extend(
+            target
+                .iter()
+                .chain(&discovered)
+                .find_map(|target| outlasts(view, machine, call, target)),
+        );
+    }
+    let waiting = view
+        .stack
+        .resources()
+        .filter(|resource| !settled.contains(resource.id) && view.stack.exists(resource));
+    findings.extend(waiting.filter_map(|resource| unsignalled(view, &resource)));
+    for machine in &view.machines {
+        findings.extend(
+            machine
+                .boot_calls()
+                .filter(|call| call.tool == Tool::Init)
+                .find_map(|call| lost_failure(view, machine, call)),
+        );
+    }
+    findings
+}
+
+fn recipient(call: &Call) -> Option<&Word> {
+    match call.tool {
+        Tool::Run if call.flag("signal-url").is_some() || call.flag("heat").is_some() => None,
+        Tool::Run => call.flag("signal-resource").or(call.flag("resource")),
+        _ => call.flag("resource"),
+    }
+}
+
+fn waits(view: &View, resource: &Resource) -> Vec<Wait> {
+    // A policy's time is hardly ever overridden, so its default counts here.
+    let patience = |policy: &Node, path: &[&str]| match view.as_given.resolve(policy).at(path) {
+        Some(time) => time.known()?.parse().ok(),
+        None => Some(DEFAULT_PATIENCE),
+    };
+    let mut waits = Vec::new();
+    if let Some(entry) = resource.node.entry("CreationPolicy").filter(|_| !resource.is_blueprint())
+    {
+        let policy = view.stack.resolve(&entry.value);
+        let signal = policy
+            .get("ResourceSignal")
+            .filter(|signal| signal.get("Count").and_then(Node::as_str) != Some("0"));
+        if signal.is_some() || policy.is_open() {
+            waits.push(Wait {
+                policy: "CreationPolicy",
+                span: entry.key_span,
+                patience: patience(&entry.value, &["ResourceSignal", "Timeout"]),
+            });
+        }
+    }
+    if let Some(entry) = resource.node.entry("UpdatePolicy") {
+        let policy = view.stack.resolve(&entry.value);
+        let switch = policy
+            .at(&["AutoScalingRollingUpdate", "WaitOnResourceSignals"])
+            .and_then(Node::as_str);
+        if switch.is_some_and(|switch| !switch.eq_ignore_ascii_case("false")) {
+            let patience = patience(&entry.value, &["AutoScalingRollingUpdate", "PauseTime"]);
+            waits.push(Wait { policy: "UpdatePolicy", span: entry.key_span, patience });
+        }
+    }
+    waits
+}
+
+fn misdirected(
+    view: &View,
+    machine: &Machine,
+    call: &Call,
+    word: &Word,
+    target: &Resource,
+) -> Option<Finding> {
+    let own = view.stack.launchers(&machine.resource);
+    let is_signalled = |id: &str| {
+        machine
+            .calls
+            .iter()
+            .any(|call| call.tool != Tool::Init && recipient(call).and_then(known) == Some(id))
+    };
+    let neglected = own
+        .iter()
+        .filter(|resource| !is_signalled(resource.id))
+        .find_map(|resource| Some((resource, waits(view, resource).into_iter().next()?)));
+    let at = view.place(machine, call, word);
+    let flag = if call.tool == Tool::Run { "--signal-resource" } else { "--resource" };
+    if let Some((waiter, wait)) = neglected {
+        // A wait condition may be meant, with the group's own signal sent from elsewhere.
+        if target.kind() == "AWS::CloudFormation::WaitCondition" {
+            return None;
+        }
+        let finding = Finding::error(
+            "wrong-signal",
+            at,
+            format!("the signal goes to {}, but it is {} that waits for one", target.id, waiter.id),
+        );
+        return Some(
+            finding
+                .related(wait.span, format!("{} waits here", waiter.id))
+                .fix(format!("write {flag} {}", waiter.id)),
+        );
+    }
+    if target.is_blueprint() {
+        let finding = Finding::error(
+            "wrong-signal",
+            at,
+            format!("the signal goes to {}, but an {} takes none", target.id, target.kind()),
+        );
+        let group = own.first().map_or("GROUP", |group| group.id);
+        return Some(
+            finding
+                .fix(format!("write {flag} {group}, and give that a CreationPolicy"))
+                .certain(call.tool == Tool::Run),
+        );
+    }
+    let has_policy = target.creation_policy().is_some() || target.update_policy().is_some();
+    (!has_policy && target.kind() != "AWS::CloudFormation::WaitCondition").then(|| {
+        let message = format!(
+            "{} does not wait for this signal, so the stack succeeds even if the instance fails",
+            target.id
+        );
+        Finding::warning("unawaited-signal", at, message)
+            .fix(format!("give {} a CreationPolicy with a ResourceSignal", target.id))
+    })
+}
+
+fn outlasts(view: &View, machine: &Machine, call: &Call, target: &Resource) -> Option<Finding> {
+    let word = call.flag("timeout")?;
+    let text = known(word)?;
+    let timeout = text.parse().map(SignedDuration::from_secs).or_else(|_| text.parse()).ok()?;
+    let (wait, patience) = waits(view, target)
+        .into_iter()
+        .filter_map(|wait| wait.patience.map(|patience| (wait, patience)))
+        .find(|(_, patience)| timeout > *patience)?;
+    let message = format!(
+        "--timeout {text} is longer than the {patience:#} that the {} of {} waits",
+        wait.policy, target.id
+    );
+    let finding = Finding::warning("long-timeout", view.place(machine, call, word), message)
+        .related(wait.span, "the stack gives up first, and learns no reason");
+    Some(
+        finding.fix(
+            "leave the instance time to boot: keep --timeout a few minutes below the policy's",
+        ),
+    )
+}
+
+fn unsignalled(view: &View, resource: &Resource) -> Option<Finding> {
+    let is_condition = resource.kind() == "AWS::CloudFormation::WaitCondition";
+    if let Some(handle) = resource
+        .properties()
+        .and_then(|properties| properties.at(&["Handle", "Ref"]))
+        .filter(|_| is_condition)
+    {
+        return unused_handle(view, resource, handle);
+    }
+    if !is_condition
+        && !matches!(resource.kind(), "AWS::EC2::Instance" | "AWS::AutoScaling::AutoScalingGroup")
+    {
+        return None;
+    }
+    let wait = waits(view, resource).into_iter().next()?;
+    let runs_on_it = |machine: &&Machine| {
+        is_condition
+            || machine.resource.id == resource.id
+            || view.stack.launchers(&machine.resource).iter().any(|own| own.id == resource.id)
+    };
+    let machines: Vec<&Machine> = view.machines.iter().filter(runs_on_it).collect();
+    let may_signal_unseen = |machine: &&Machine| {
+        let understood = machine.calls.iter().any(|call| call.tool == Tool::Signal);
+        (machine.mentions("cfn-signal") && !understood)
+            || machine.mentions("signal-resource")
+                && machine.calls.iter().all(|call| call.tool != Tool::Run)
+    };
+    if machines.iter().any(may_signal_unseen) {
+        return None;
+    }
+    let message = format!(
+        "the {} of {} waits for a signal that nothing in the template sends",
+        wait.policy, resource.id
+    );
+    let is_all_seen = !is_condition
+        && machines.iter().any(|machine| machine.user_data.is_some())
+        && !machines.iter().any(|machine| may_delegate(machine));
+    let fix = format!(
+        "end the UserData with `cfn-agent run … --signal-resource {0}`, or `cfn-signal -e $? … --resource {0}`",
+        resource.id
+    );
+    Some(Finding::error("no-signal", wait.span, message).fix(fix).certain(is_all_seen))
+}
+
+fn unused_handle(view: &View, condition: &Resource, handle: &Node) -> Option<Finding> {
+    let name = handle.as_str().filter(|name| view.stack.resource(name).is_some())?;
+    let mut is_used = false;
+    let others =
+        view.stack.resources().filter(|other| other.id != condition.id).map(|other| other.node);
+    for node in others.chain(view.stack.root().get("Outputs")) {
+        node.walk(&mut |node| {
+            is_used |= node
+                .as_str()
+                .is_some_and(|text| text == name || text.contains(&format!("${{{name}}}")))
+        });
+    }
+    let waits = condition
+        .properties()
+        .and_then(|properties| properties.get("Count"))
+        .and_then(Node::as_str)
+        != Some("0");
+    (waits && !is_used).then(|| {
+        let message =
+            format!("{} waits for a signal, but nothing is given the URL of {name}", condition.id);
+        Finding::warning("no-signal", handle.span, message)
+            .fix(format!("end the UserData with `cfn-signal -e $? '${{{name}}}'`"))
+    })
+}
+
+/// Whether the instance runs code that the template does not hold, which might send the signal.
+fn may_delegate(machine: &Machine) -> bool {
+    let runs_other_code = |command: &Command| {
+        let path = command.words.first().is_some_and(|word| {
+            known(word).is_none_or(|text| text.contains('/') && !text.contains("bin/"))
+        });
+        let interpreters = [
+            "sh", "bash", "source", ".", "eval", "sudo", "su", "curl", "wget", "aws", "git",
+            "docker", "python", "ansible", "chef", "puppet", "salt",
+        ];
+        let stem = command.program().split(['-', '2', '3']).next().unwrap_or_default();
+        path || interpreters.contains(&stem) || command.program().ends_with(".sh")
+    };
+    let mut configs = machine.init.iter().flat_map(|init| &init.configs);
+    let is_open = |node: &Node| {
+        node.gaps().iter().any(|gap| gap.name().is_none_or(|name| !name.starts_with("AWS::")))
+    };
+    machine.scripts.iter().all(|script| script.role != Role::UserData)
+        || machine.user_data.as_ref().is_some_and(is_open)
+        || machine.scripts.iter().flat_map(|script| &script.commands).any(runs_other_code)
+        || configs.any(|config| {
+            !config.sources.is_empty()
+                || config.files.iter().any(|file| matches!(file.content, Content::Remote { .. }))
+                || config.packages.iter().any(|packages| packages.manager == PackageManager::Rpm)
+        })
+}
+
+/// What the stack hears when this cfn-init fails: nothing, or success.
+fn lost_failure(view: &View, machine: &Machine, init: &Call) -> Option<Finding> {
+    let command = &init.command;
+    if command.is_tested || command.is_trapped || matches!(command.then, Then::Or | Then::Elsewhere)
+    {
+        return None;
+    }
+    let mut signals = machine.calls.iter().filter(|call| call.tool == Tool::Signal);
+    if signals.clone().all(|signal| signal.role == Role::Init) {
+        let inner = signals.next().filter(|_| {
+            command.is_plain && command.then == Then::Next && is_last_word(machine, init)
+        })?;
+        let message = "the signal is sent from inside the Init block, so a failure before that step is never signalled";
+        let finding =
+            Finding::warning("hidden-failure", view.place(machine, init, &init.program), message);
+        return Some(
+            finding
+                .related(view.place(machine, inner, &inner.program), "not reached after a failure")
+                .fix(USE_RUN),
+        );
+    }
+    let signal =
+        signals.find(|call| call.script == init.script && call.position > init.position)?;
+    let following =
+        machine.scripts.get(init.script)?.commands.get(init.position + 1..=signal.position)?;
+    let at = view.place(machine, init, &init.program);
+    let signal_at = view.place(machine, signal, &signal.program);
+    let is_chained = command.then == Then::And
+        && following.len() == 1
+        && signal.command.then == Then::Next
+        && command.is_plain;
+    if (command.exits_on_error && command.then == Then::Next && command.is_plain) || is_chained {
+        let cause = if is_chained { "after `&&`" } else { "under `bash -e`" };
+        let message = format!(
+            "{cause}, a failure of cfn-init is never signalled, and the stack waits until it times out"
+        );
+        return Some(
+            Finding::warning("hidden-failure", at, message)
+                .related(signal_at, "not reached after a failure")
+                .fix(USE_RUN),
+        );
+    }
+    let is_checked = following.first().is_some_and(|next| next.reads_status);
+    let status = signal.flag("exit-code").map_or("0", |word| word.text.as_str());
+    let is_blind = command.is_plain
+        && signal.command.is_plain
+        && signal.flag("success").is_none()
+        && (status == "0" || (status == "$?" && signal.command.reads_status));
+    (command.then == Then::Next && !command.exits_on_error && !is_checked && is_blind).then(|| {
+        let why = if status == "0" {
+            "this always signals success"
+        } else {
+            "here `$?` is the status of a later command"
+        };
+        Finding::warning("hidden-failure", at, "a failure of cfn-init is signalled as a success")
+            .related(signal_at, why)
+            .fix(USE_RUN)
+    })
+}
+
+/// Whether the script does nothing more about the outcome of this call.
+fn is_last_word(machine: &Machine, call: &Call) -> bool {
+    let next =
+        machine.scripts.get(call.script).and_then(|script| script.commands.get(call.position + 1));
+    call.command.exits_on_error || next.is_none_or(|next| !next.reads_status)
+}
