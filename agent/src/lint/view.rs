@@ -87,11 +87,12 @@ impl<'a> View<'a> {
         let excerpt = self.source().excerpt(span);
         let shorter =
             needle.trim_matches(['"', '\'']).split([' ', '"', '\'']).next().unwrap_or_default();
-        let found =
-            [needle, shorter].into_iter().filter(|needle| !needle.is_empty()).find_map(|needle| {
-                let (at, _) = excerpt.match_indices(needle).nth(before.matches(needle).count())?;
-                Some(Span::new(span.start + at, span.start + at + needle.len()))
-            });
+        let escaped = needle.replace("${", "${!");
+        let spellings = [(needle, needle), (needle, escaped.as_str()), (shorter, shorter)];
+        let found = spellings.into_iter().filter(|(evaluated, _)| !evaluated.is_empty()).find_map(|(evaluated, written)| {
+            let (at, _) = excerpt.match_indices(written).nth(before.matches(evaluated).count())?;
+            Some(Span::new(span.start + at, span.start + at + written.len()))
+        });
         found.unwrap_or(span)
     }
 }

@@ -53,7 +53,8 @@ impl Text {
     /// Appends `part`, which was written at `span`.
     pub fn push(&mut self, part: &Text, span: Span) {
         let base = self.value.len();
-        if part.origins.is_empty() {
+        let continues = self.origins.last().is_some_and(|last| last.span == span && last.reference.is_none());
+        if part.origins.is_empty() && !continues {
             self.origins.push(Origin { offset: base, span, reference: None });
         }
         let shifted = |origin: &Origin| Origin { offset: base + origin.offset, ..origin.clone() };
