@@ -59,23 +59,14 @@ Resources:
           # It needs nothing of the others, so it may start at once.
           dependsOn: []
           files:
-            /etc/systemd/system/scale-in.service:
+            /etc/cfn/watch.conf:
               content: |
-                [Unit]
-                Description=Applies updates, and tears the host down when its group terminates it
-
-                [Service]
-                ExecStart=/usr/bin/env cfn-agent watch --lifecycle-hook terminating
-                Restart=on-failure
-                RestartSec=30
-                KillMode=process
-
-                [Install]
-                WantedBy=multi-user.target
+                --lifecycle-hook terminating
               mode: "000644"
           services:
             systemd:
-              scale-in:
+              # Applies stack updates, and tears the host down when its group terminates it.
+              cfn-agent-watch:
                 enabled: true
                 ensureRunning: true
     Properties:

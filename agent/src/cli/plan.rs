@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail, ensure};
 
 use super::template_args::{TemplateArgs, exit_status, print};
 use crate::config::{INIT_KEY, Init, Severity};
@@ -40,12 +40,12 @@ fn plan(args: &Args) -> Result<ExitCode> {
     let sets = set_names(&args.configsets);
     let metadata = stack.resolve_for_sets(&resource, &sets)?;
     stack.complete(&metadata)?;
-    let init = Init::read(&outline(&metadata)).with_context(|| {
-        format!(
-            "{}: the metadata has no `{INIT_KEY}`, or it is empty",
-            template.source.place(resource.span)
-        )
-    })?;
+    ensure!(
+        metadata.get(INIT_KEY).is_some(),
+        "{}: the metadata has no `{INIT_KEY}`",
+        template.source.place(resource.span)
+    );
+    let init = Init::read(&outline(&metadata)).unwrap_or_default();
     let plan = Plan::new(&init, &sets)
         .map_err(|error| anyhow::anyhow!("{}", error.to_string().trim_start_matches("Error: ")))?;
     let mut errors = Vec::new();

@@ -33,9 +33,18 @@ impl TemplateArgs {
     /// Reads the template (`-` is standard input) and the values given for it.
     pub fn load(&self, path: &Path) -> Result<(Template, Values)> {
         let template = Template::load(path)?;
-        // Only -p is checked: one file of parameters often serves several templates.
-        self.values.pairs.iter().try_for_each(|(name, _)| template.check_name(name))?;
-        Ok((template, self.values.read()?))
+        let values = self.values.read()?;
+        for (name, _) in values.iter() {
+            let Err(error) = template.check_name(name) else { continue };
+            // One file of parameters often serves several templates, so there only a sure slip is refused.
+            let is_slip =
+                template.parameters().any(|parameter| parameter.name.eq_ignore_ascii_case(name));
+            if is_slip || self.values.pairs.iter().any(|(given, _)| given == name) {
+                return Err(error);
+            }
+            let _ = writeln!(io::stderr(), "warning: {error}");
+        }
+        Ok((template, values))
     }
 }
 

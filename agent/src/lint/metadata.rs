@@ -33,6 +33,7 @@ pub fn check(view: &View) -> Vec<Finding> {
         }));
         findings.extend(retyped);
         findings.extend(order(machine, init));
+        findings.extend(mustache(metadata));
     }
     findings
 }
@@ -62,6 +63,32 @@ fn from_problem(metadata: &Node, problem: &Problem) -> Option<Finding> {
     Some(Finding { fix: problem.fix.clone(), ..finding }.certain(
         problem.severity != config::Severity::Warning && !(from_parameter && is_about_value),
     ))
+}
+
+fn mustache(metadata: &Node) -> impl Iterator<Item = Finding> {
+    let files = metadata
+        .get(INIT_KEY)
+        .into_iter()
+        .flat_map(Node::children)
+        .filter_map(|config| config.get("files"));
+    let rendered = files.flat_map(Node::children).filter(|file| {
+        file.get("context").is_some()
+            && file.get("encoding").and_then(Node::as_str) != Some("base64")
+    });
+    rendered.filter_map(|file| {
+        let content = file.entry("content")?;
+        let error = crate::mustache::check(content.value.as_str()?).err()?;
+        let finding = Finding::error(
+            "bad-mustache",
+            content.key_span,
+            format!("this content is not a Mustache template: {error:#}"),
+        );
+        Some(
+            finding
+                .fix("mend the tag, or drop `context` to have the text written as it is")
+                .certain(!content.value.is_open()),
+        )
+    })
 }
 
 /// A set whose `dependsOn` entries, together with the listed order, wait for each other.

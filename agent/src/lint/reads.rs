@@ -58,7 +58,8 @@ fn malformed(view: &View, machine: &Machine, call: &Call) -> Option<Finding> {
         _ => return None,
     };
     // Heat's own cfn-init takes no arguments.
-    let may_be_heat = call.tool == Tool::Init && call.command.words.len() == 1;
+    let may_be_heat = call.tool == Tool::Init
+        && (call.command.words.len() == 1 || view.stack.template.is_for_heat());
     let fix = if may_be_heat {
         "only Heat's own cfn-init runs without them; under Heat, use `cfn-agent run --heat`"
     } else {

@@ -141,6 +141,7 @@ fn each_fault_of_the_block_is_found_at_its_word() {
     let cases = [
         (file("content: x, mode: 000400"), "Error octal-mode: 000400"),
         (file("content: x, user: root"), "Warning unknown-key: user"),
+        (file("content: '{{#a}}', context: {}"), "Error bad-mustache: content"),
         (file("content: 1.10"), "Warning unquoted-value: 1.10"),
         (file("content: x, content: y"), "Warning repeated-key: content"),
         (file("content: &a x, owner: *a"), "Error yaml-alias: *a"),

@@ -89,10 +89,13 @@ impl<'a> View<'a> {
             needle.trim_matches(['"', '\'']).split([' ', '"', '\'']).next().unwrap_or_default();
         let escaped = needle.replace("${", "${!");
         let spellings = [(needle, needle), (needle, escaped.as_str()), (shorter, shorter)];
-        let found = spellings.into_iter().filter(|(evaluated, _)| !evaluated.is_empty()).find_map(|(evaluated, written)| {
-            let (at, _) = excerpt.match_indices(written).nth(before.matches(evaluated).count())?;
-            Some(Span::new(span.start + at, span.start + at + written.len()))
-        });
+        let found = spellings.into_iter().filter(|(evaluated, _)| !evaluated.is_empty()).find_map(
+            |(evaluated, written)| {
+                let (at, _) =
+                    excerpt.match_indices(written).nth(before.matches(evaluated).count())?;
+                Some(Span::new(span.start + at, span.start + at + written.len()))
+            },
+        );
         found.unwrap_or(span)
     }
 }

@@ -30,7 +30,7 @@ impl CloudConfig {
     /// As by cloud-init's default, a key replaces that of an earlier part.
     pub fn merge(&mut self, text: &str) -> Result<()> {
         let source = Rc::new(Source::new("#cloud-config", text));
-        let root = parse_document(&source.text).map_err(|fault| source.error(&fault))?.root;
+        let root = parse_document(&source.text).map_err(|fault| source.error(&fault))?;
         self.0.extend(
             root.entries()
                 .iter()

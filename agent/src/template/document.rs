@@ -32,7 +32,9 @@ pub fn parse(text: &str) -> Result<Document, Fault> {
 fn looks_like_json(text: &str) -> bool {
     let text = text.trim_start();
     let inside = text.trim_start_matches(|c: char| c == '{' || c == '[' || c.is_whitespace());
-    inside.len() < text.len() && inside.starts_with(['"', '/'])
+    text.starts_with("//")
+        || text.starts_with("/*")
+        || (inside.len() < text.len() && inside.starts_with(['"', '/']))
 }
 
 pub(super) fn check_depth(depth: usize, span: Span) -> Result<(), Fault> {

@@ -64,6 +64,15 @@ impl<'a> Reader<'a> {
                 Some(rest) if rest.starts_with("//") || rest.starts_with("/*") => {
                     "JSON has no comments"
                 }
+                Some(rest)
+                    if rest.starts_with(['}', ']'])
+                        && self
+                            .text
+                            .get(..start)
+                            .is_some_and(|before| before.trim_end().ends_with(',')) =>
+                {
+                    "remove the comma before this bracket"
+                }
                 _ => message.split(" at line ").next().unwrap_or_default(),
             };
             Fault::new(Span::new(start, start), format!("not valid JSON: {cause}"))

@@ -28,7 +28,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-pub use document::{Quirk, parse as parse_document};
+pub use document::Quirk;
 pub use function::{SubPart, sub_parts};
 pub use node::{Entry, Kind, Node};
 pub use outline::{outline, spot};

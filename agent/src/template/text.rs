@@ -53,7 +53,8 @@ impl Text {
     /// Appends `part`, which was written at `span`.
     pub fn push(&mut self, part: &Text, span: Span) {
         let base = self.value.len();
-        let continues = self.origins.last().is_some_and(|last| last.span == span && last.reference.is_none());
+        let continues =
+            self.origins.last().is_some_and(|last| last.span == span && last.reference.is_none());
         if part.origins.is_empty() && !continues {
             self.origins.push(Origin { offset: base, span, reference: None });
         }

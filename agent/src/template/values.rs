@@ -39,46 +39,66 @@ impl Values {
 
     /// Adds the values of a parameter file: JSON, YAML, or a `NAME=VALUE` on each line.
     pub fn read(&mut self, source: &Source) -> Result<()> {
-        if let Some(pairs) = assignments(&source.text) {
-            self.0.extend(pairs);
-            return Ok(());
-        }
-        let pairs =
-            document::parse(&source.text).and_then(|document| pairs(source, &document.root));
+        let pairs = assignments(&source.text)
+            .unwrap_or_else(|| pairs(source, &document::parse(&source.text)?.root));
         self.0.extend(pairs.map_err(|fault| source.error(&fault))?);
         Ok(())
     }
 }
 
-/// The file that people hand to `--parameter-overrides $(cat FILE)`.
-fn assignments(text: &str) -> Option<Vec<(String, String)>> {
-    let lines =
-        text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
-    let pair = |line: &str| {
+type Pairs = Result<Vec<(String, String)>, Fault>;
+
+/// The file that people hand to `--parameter-overrides $(cat FILE)`; `None` if this is no such file.
+fn assignments(text: &str) -> Option<Pairs> {
+    let mut pairs = Vec::new();
+    for line in
+        text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'))
+    {
         let (name, value) = line.split_once('=')?;
         let (name, value) = (name.trim(), value.trim());
-        let is_name = name.starts_with(char::is_alphanumeric)
-            && !name.contains([' ', '\t'])
-            && name != "ParameterKey";
+        if !name.starts_with(char::is_alphanumeric)
+            || name.contains([' ', '\t'])
+            || name == "ParameterKey"
+        {
+            return None;
+        }
         let unquoted =
             ['"', '\''].iter().find_map(|quote| value.strip_prefix(*quote)?.strip_suffix(*quote));
-        is_name.then(|| (name.to_owned(), unquoted.unwrap_or(value).to_owned()))
-    };
-    lines.map(pair).collect()
+        if unquoted.is_none() && value.contains(" #") {
+            let at = line.as_ptr().addr() - text.as_ptr().addr();
+            let message = format!(
+                "the `#` may be a comment or a part of {name}; quote the value, or give the comment its own line"
+            );
+            return Some(Err(Fault::new(Span::new(at, at), message)));
+        }
+        pairs.push((name.to_owned(), unquoted.unwrap_or(value).to_owned()));
+    }
+    (!pairs.is_empty()).then_some(Ok(pairs))
 }
 
-fn pairs(source: &Source, root: &Node) -> Result<Vec<(String, String)>, Fault> {
+fn pairs(source: &Source, root: &Node) -> Pairs {
     let wrapped = ["Parameters", "parameters"].iter().find_map(|key| root.get(key));
     let body = wrapped.filter(|node| node.text().is_none()).unwrap_or(root);
     match &body.kind {
-        Kind::Null => Ok(Vec::new()),
+        Kind::Null => {
+            Err(Fault::new(body.span, "there is nothing in it; for no parameters, write []"))
+        }
         Kind::List(items) => items.iter().map(|item| listed_pair(source, item)).collect(),
-        Kind::Map(entries) => entries
-            .iter()
-            .map(|entry| Ok((entry.key.clone(), as_typed(source, &entry.value))))
-            .collect(),
+        Kind::Map(entries) => {
+            entries.iter().map(|entry| pair(source, &entry.key, &entry.value)).collect()
+        }
         Kind::Text(_) => Err(not_a_pair(body.span)),
     }
+}
+
+fn pair(source: &Source, name: &str, value: &Node) -> Result<(String, String), Fault> {
+    if value.kind == Kind::Null {
+        return Err(Fault::new(
+            value.span,
+            format!("{name} has no value; for an empty one, write \"\""),
+        ));
+    }
+    Ok((name.to_owned(), as_typed(source, value)))
 }
 
 fn listed_pair(source: &Source, item: &Node) -> Result<(String, String), Fault> {
@@ -94,7 +114,7 @@ fn listed_pair(source: &Source, item: &Node) -> Result<(String, String), Fault> 
     let name = field("ParameterKey").and_then(Node::as_str).ok_or_else(|| not_a_pair(item.span))?;
     // `describe-stacks` gives both for a parameter that is looked up in Parameter Store.
     match field("ResolvedValue").or(field("ParameterValue")) {
-        Some(value) => Ok((name.to_owned(), as_typed(source, value))),
+        Some(value) => pair(source, name, value),
         None if field("UsePreviousValue").is_some() => Err(Fault::new(
             item.span,
             format!(
@@ -116,7 +136,6 @@ fn not_a_pair(span: Span) -> Fault {
 fn as_typed(source: &Source, value: &Node) -> String {
     let written = source.excerpt(value.span);
     match &value.kind {
-        Kind::Null => String::new(),
         Kind::Text(text) if super::scalar::unquoted(written).as_ref() == Some(&text.value) => {
             written.to_owned()
         }

@@ -51,6 +51,20 @@ pub fn parse(text: &str) -> Result<Document, Fault> {
     }
 }
 
+/// For the slips of copying and pasting, which the parser's own words do not explain.
+fn likely_cause(text: &str, at: usize) -> Option<&'static str> {
+    let (before, rest) = text.split_at_checked(at)?;
+    if rest.starts_with('\t') {
+        Some("a tab cannot indent; use spaces")
+    } else if rest.starts_with("```") {
+        Some("remove the ``` lines of Markdown")
+    } else if before.rsplit('\n').take(2).any(|line| line.contains('\u{a0}')) {
+        Some("this line or the one above has a no-break space; use an ordinary one")
+    } else {
+        None
+    }
+}
+
 fn is_forbidden(c: char) -> bool {
     (c.is_control() && !matches!(c, '\t' | '\n' | '\r' | '\u{85}'))
         || matches!(c, '\u{fffe}' | '\u{ffff}')
@@ -87,11 +101,9 @@ impl Reader<'_> {
             }
             Some(Err(error)) => {
                 let at = error.problem_mark().map_or(self.reached, |mark| offset(mark.index));
-                let cause = if text.get(at..).is_some_and(|rest| rest.starts_with('\t')) {
-                    "a tab cannot indent; use spaces".to_owned()
-                } else {
-                    format!("{} {}", error.problem(), error.context().unwrap_or_default())
-                };
+                let problem =
+                    || format!("{} {}", error.problem(), error.context().unwrap_or_default());
+                let cause = likely_cause(text, at).map_or_else(problem, str::to_owned);
                 (at, cause)
             }
             None => {
