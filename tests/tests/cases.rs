@@ -9,4 +9,4 @@ macro_rules! topics {
     )*};
 }
 
-topics!(host);
+topics!(templates, host);

@@ -1,10 +1,13 @@
 //! One thing that is wrong with a template, and how it is shown.
 
-use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
+use annotate_snippets::{AnnotationKind, Element, Level, Origin, Renderer, Snippet};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::template::{Fault, Source, Span};
+
+/// A longer line is a minified file, of which only the place is shown.
+const LONGEST_LINE: usize = 16 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -89,11 +92,12 @@ impl Finding {
             Severity::Warning => Level::WARNING,
             Severity::Error => Level::ERROR,
         };
-        let mut group = Group::with_title(level.primary_title(&self.message).id(self.rule));
-        group = match source.text.trim() {
-            "" => group.element(Origin::path(&source.name)),
-            _ => group.element(snippet(source, self.span, AnnotationKind::Primary, "")),
-        };
+        let mut group = level.primary_title(&self.message).id(self.rule).element(snippet(
+            source,
+            self.span,
+            AnnotationKind::Primary,
+            "",
+        ));
         if let Some((span, label)) = &self.related {
             group = group.element(snippet(source, *span, AnnotationKind::Context, label));
         }
@@ -126,8 +130,7 @@ impl Finding {
 }
 
 fn first_line(source: &Source, span: Span) -> Span {
-    let length = source.excerpt(span).lines().next().map_or(0, str::len);
-    Span::new(span.start, span.start + length)
+    Span::new(span.start, span.end.min(source.line_at(span.start).end).max(span.start))
 }
 
 /// Only the one line is handed over, since the renderer takes time in proportion to what it gets.
@@ -136,15 +139,16 @@ fn snippet<'a>(
     span: Span,
     kind: AnnotationKind,
     label: &'a str,
-) -> Snippet<'a, annotate_snippets::Annotation<'a>> {
-    let span = first_line(source, span);
-    let start =
-        source.excerpt(Span::new(0, span.start)).rfind('\n').map_or(0, |newline| newline + 1);
-    let line = source.excerpt(first_line(source, Span::new(start, source.text.len())));
-    let range = (span.start - start).min(line.len())..(span.end - start).min(line.len());
+) -> Element<'a> {
+    let (line, at) = (source.line_at(span.start), source.position(span.start));
+    if source.text.is_empty() || line.range().len() > LONGEST_LINE {
+        return Origin::path(&source.name).line(at.line).char_column(at.column).into();
+    }
+    let range = span.start - line.start..first_line(source, span).end - line.start;
     let annotation = kind.span(range).label(Some(label).filter(|label| !label.is_empty()));
-    Snippet::source(line)
+    Snippet::source(source.excerpt(line))
         .path(&source.name)
-        .line_start(source.position(span.start).line)
+        .line_start(at.line)
         .annotation(annotation)
+        .into()
 }

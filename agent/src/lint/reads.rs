@@ -27,7 +27,7 @@ pub fn check(view: &View) -> Vec<Finding> {
 }
 
 fn malformed(view: &View, machine: &Machine, call: &Call) -> Option<Finding> {
-    let (name, at) = (call.name(), view.place(machine, call, &call.program));
+    let name = call.name();
     if let Some(word) = call.command.words.iter().find(|word| word.text.contains("${AWS::")) {
         let finding = Finding::error(
             "bad-call",
@@ -66,7 +66,7 @@ fn malformed(view: &View, machine: &Machine, call: &Call) -> Option<Finding> {
         fix
     };
     Some(
-        Finding::error("bad-call", at, message)
+        Finding::error("bad-call", view.place(machine, call, &call.program), message)
             .fix(fix)
             .certain(call.role != Role::Init && !may_be_heat),
     )

@@ -72,7 +72,7 @@ impl Stack<'_> {
                 }
                 SubPart::Variable(name) => name,
             };
-            let place = self.next_variable(name, &mut unread);
+            let place = self.next_variable(&mut unread);
             let value = match variables.and_then(|variables| variables.get(name)) {
                 Some(written) => {
                     known.entry(name).or_insert_with(|| self.argument(written)).clone()
@@ -84,15 +84,19 @@ impl Stack<'_> {
         Ok(Node::from_text(span, result))
     }
 
-    /// Where `${name}` is next written in `unread`, which is moved past it.
-    fn next_variable(&self, name: &str, unread: &mut Span) -> Span {
-        let written = format!("${{{name}}}");
-        let Some(found) = self.template.source.excerpt(*unread).find(&written) else {
+    /// Where the next variable is written in `unread`, which is moved past it.
+    fn next_variable(&self, unread: &mut Span) -> Span {
+        let excerpt = self.template.source.excerpt(*unread);
+        let mut starts = excerpt.match_indices("${").map(|(at, _)| at);
+        let start = starts.find(|at| excerpt.as_bytes().get(at + 2) != Some(&b'!'));
+        let Some((start, length)) =
+            start.and_then(|at| Some((at, excerpt.get(at..)?.find('}')? + 1)))
+        else {
             return *unread;
         };
-        let start = unread.start + found;
-        unread.start = start + written.len();
-        Span::new(start, unread.start)
+        let place = Span::new(unread.start + start, unread.start + start + length);
+        unread.start = place.end;
+        place
     }
 
     fn append(&self, result: &mut Text, part: &Node, role: &str) -> Result<(), Stuck> {

@@ -65,12 +65,15 @@ impl fmt::Display for Position {
 pub struct Source {
     pub name: String,
     pub text: String,
+    line_starts: Vec<usize>,
 }
 
 impl Source {
     pub fn new(name: impl Into<String>, text: &str) -> Self {
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-        Source { name: name.into(), text }
+        let after_breaks = memchr::memchr_iter(b'\n', text.as_bytes()).map(|at| at + 1);
+        let line_starts = [0].into_iter().chain(after_breaks).collect();
+        Source { name: name.into(), text, line_starts }
     }
 
     /// Reads a file, or standard input for `-`.
@@ -90,12 +93,21 @@ impl Source {
     }
 
     pub fn position(&self, offset: usize) -> Position {
-        let before = self.text.get(..self.text.floor_char_boundary(offset)).unwrap_or_default();
-        let last_line = before.rsplit('\n').next().unwrap_or_default();
+        let before = Span::new(self.line_at(offset).start, self.text.floor_char_boundary(offset));
         Position {
-            line: memchr::memchr_iter(b'\n', before.as_bytes()).count() + 1,
-            column: last_line.chars().count() + 1,
+            line: self.line_starts.partition_point(|start| *start <= offset),
+            column: self.excerpt(before).chars().count() + 1,
         }
+    }
+
+    /// The line that holds `offset`, without its line break.
+    pub fn line_at(&self, offset: usize) -> Span {
+        let (earlier, later) =
+            self.line_starts.split_at(self.line_starts.partition_point(|start| *start <= offset));
+        Span::new(
+            earlier.last().copied().unwrap_or(0),
+            later.first().map_or(self.text.len(), |next| next - 1),
+        )
     }
 
     pub fn excerpt(&self, span: Span) -> &str {
