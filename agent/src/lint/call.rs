@@ -6,7 +6,7 @@ use clap::parser::ValueSource;
 use super::script::{Role, Script};
 use super::shell::{Command, UNKNOWN, Word};
 use crate::optparse::{self, Stop};
-use crate::template::OPEN;
+use crate::template::{CLOSE, OPEN};
 use crate::tools;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -166,11 +166,7 @@ impl Call {
 
     /// Whether it names the stack that it is part of; `None` if that cannot be told.
     pub fn is_own_stack(&self) -> Option<bool> {
-        let Some(stack) = self.flag("stack") else { return Some(true) };
-        if stack.text.contains(UNKNOWN) {
-            return None;
-        }
-        Some(names_own_stack(&stack.text))
+        self.flag("stack").map_or(Some(true), |stack| is_own_stack(&stack.text))
     }
 
     /// Whether what is found wrong with it is sure to happen.
@@ -179,11 +175,11 @@ impl Call {
     }
 }
 
-pub fn names_own_stack(text: &str) -> bool {
-    matches!(
-        text.trim().trim_matches([OPEN, crate::template::CLOSE]),
-        "AWS::StackName" | "AWS::StackId"
-    )
+/// A parameter or an import is taken to name another stack. A literal name may be either.
+pub fn is_own_stack(name: &str) -> Option<bool> {
+    let is_own =
+        matches!(name.trim().trim_matches([OPEN, CLOSE]), "AWS::StackName" | "AWS::StackId");
+    name.contains(OPEN).then_some(is_own)
 }
 
 /// The word's text, if neither the shell nor the stack has anything to add to it.

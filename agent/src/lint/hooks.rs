@@ -1,6 +1,6 @@
 //! Rules about the files with which an Init block configures cfn-hup.
 
-use super::call::{Tool, known, names_own_stack};
+use super::call::{Tool, is_own_stack, known};
 use super::finding::Finding;
 use super::script::{Role, Script};
 use super::view::{Machine, View};
@@ -84,7 +84,7 @@ pub fn check(view: &View) -> Vec<Finding> {
             .filter(|file| file.is_main)
             .filter_map(|file| file.parsed.as_ref().ok());
         let stack = settings.find_map(|ini| ini.get(ini.find_section("main")?, "stack"));
-        let is_own_stack = stack.as_deref().map(names_own_stack);
+        let is_own_stack = stack.as_deref().and_then(is_own_stack);
         for file in &machine.hook_files {
             findings.extend(syntax(view, file));
             if is_own_stack != Some(false) && !view.stack.template.is_bare() {

@@ -7,7 +7,7 @@ use super::shell::Word;
 use super::view::{Machine, View};
 use crate::config::{INIT_KEY, SETS_KEY};
 use crate::plan::set_names;
-use crate::template::{CLOSE, OPEN};
+use crate::template::{CLOSE, Node, OPEN};
 
 pub fn check(view: &View) -> Vec<Finding> {
     let mut findings = Vec::new();
@@ -23,14 +23,30 @@ pub fn check(view: &View) -> Vec<Finding> {
             );
         }
     }
+    for machine in view.machines.iter().filter(|machine| !machine.runs_windows()) {
+        for root in machine.metadata.iter().chain(&machine.user_data) {
+            root.walk(&mut |node| findings.extend(unsubstituted(view, node)));
+        }
+    }
     findings
+}
+
+/// A `${AWS::…}` that reaches the instance as it is, and was not escaped to that end.
+fn unsubstituted(view: &View, node: &Node) -> Option<Finding> {
+    let text = node.as_str()?;
+    let at = text.find("${AWS::")?;
+    let written = text.get(at..)?.split_inclusive('}').next()?;
+    let span = view.locate(node, at, written);
+    let finding =
+        Finding::warning("missing-sub", span, format!("nothing fills in this `{written}`"));
+    (view.source().excerpt(span) == written).then(|| finding.fix("put the text through `Fn::Sub`"))
 }
 
 fn malformed(view: &View, machine: &Machine, call: &Call) -> Option<Finding> {
     let name = call.name();
     if let Some(word) = call.command.words.iter().find(|word| word.text.contains("${AWS::")) {
         let finding = Finding::error(
-            "bad-call",
+            "missing-sub",
             view.place(machine, call, word),
             format!("{name} is given a pseudo parameter that nothing fills in"),
         );

@@ -81,9 +81,7 @@ fn branches<'a>(stack: &'a Stack) -> Vec<Vec<Goal<'a>>> {
         }
         let exists: Vec<Goal> = resource.condition().map(|name| (name, true)).into_iter().collect();
         found.push(exists.clone());
-        let user_data = resource
-            .properties()
-            .and_then(|all| all.get("UserData").or(all.at(&["LaunchTemplateData", "UserData"])));
+        let user_data = stack.user_data_as_written(&resource);
         for node in
             [resource.metadata(), user_data, resource.creation_policy(), resource.update_policy()]
                 .into_iter()

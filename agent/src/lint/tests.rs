@@ -78,7 +78,7 @@ fn sound_wiring_in_its_many_forms_gives_no_finding() {
         format!("#!/bin/bash -e\nif {INIT}; then {SIGNAL}; else {SIGNAL} -e 1; fi"),
         format!("#!/bin/bash -e\n(\nset +e\n{INIT}\n{SIGNAL} -e $?\n)"),
         "#!/bin/bash\nA='--stack ${AWS::StackName} --resource'\ncfn-init $A Template\ncfn-signal -e $? $A Fleet".to_owned(),
-        "#!/bin/bash\ncfn-init --stack other --resource Elsewhere\ncfn-signal -e $? --stack $S --resource $R".to_owned(),
+        "#!/bin/bash\ncfn-init --stack ${Url} --resource Elsewhere\ncfn-signal -e $? --stack $S --resource $R".to_owned(),
         format!("#cloud-config\nruncmd:\n- {INIT}\n- {SIGNAL} -e $?"),
         format!("#!/bin/sh\n{RUN} --signal-resource Fleet --timeout 8m"),
         "#!/bin/sh\nexec cfn-agent run".to_owned(),
@@ -104,7 +104,7 @@ fn each_fault_of_the_wiring_is_found_at_its_word() {
         (format!("{INIT}\ncfn-signal -e $?"), "Error bad-call: cfn-signal"),
         (
             format!("{INIT}\n{}", signal.replace("${AWS", "${!AWS")),
-            "Error bad-call: ${!AWS::StackName}",
+            "Error missing-sub: ${!AWS::StackName}",
         ),
         (
             format!("{INIT}\n{}", signal.replace("Fleet", "Template")),
@@ -142,6 +142,7 @@ fn each_fault_of_the_block_is_found_at_its_word() {
         (file("content: x, mode: 000400"), "Error octal-mode: 000400"),
         (file("content: x, user: root"), "Warning unknown-key: user"),
         (file("content: '{{#a}}', context: {}"), "Error bad-mustache: content"),
+        (file("content: 'in ${AWS::Region}'"), "Warning missing-sub: ${AWS::Region}"),
         (file("content: 1.10"), "Warning unquoted-value: 1.10"),
         (file("content: x, content: y"), "Warning repeated-key: content"),
         (file("content: &a x, owner: *a"), "Error yaml-alias: *a"),

@@ -194,12 +194,21 @@ impl<'t> Stack<'t> {
         Ok(subset::for_sets(self.resolve(self.metadata_as_written(resource)?), &sets))
     }
 
+    /// The UserData property, or else the function that may yield it.
+    pub fn user_data_as_written<'a>(&self, resource: &Resource<'a>) -> Option<&'a Node> {
+        let properties = resource.properties()?;
+        let around = [Some(properties), properties.get("LaunchTemplateData")]
+            .into_iter()
+            .flatten()
+            .find(|node| node.function().is_some());
+        user_data_in(properties).or(around)
+    }
+
     /// The UserData of an instance, launch configuration or launch template, before its base64.
     pub fn user_data_node(&self, resource: &Resource) -> Option<Node> {
-        let properties = self.resolve(resource.properties()?);
-        let encoded = properties
-            .get("UserData")
-            .or_else(|| properties.at(&["LaunchTemplateData", "UserData"]))?;
+        let encoded = self.resolve(self.user_data_as_written(resource)?);
+        // What was resolved may be a function around the property, rather than the property.
+        let encoded = if encoded.text().is_some() { &encoded } else { user_data_in(&encoded)? };
         if let Some(plain) = encoded.text().and_then(|text| text.before_base64.as_deref()) {
             return Some(plain.clone());
         }
@@ -226,6 +235,8 @@ impl<'t> Stack<'t> {
         if !resource.is_blueprint() {
             return vec![*resource];
         }
+        // What is evaluated here reaches no instance, so its stand-ins are not worth listing.
+        let stand_ins = self.stand_ins();
         let name =
             resource.properties().and_then(|properties| properties.get("LaunchTemplateName"));
         let name = name.map(|name| self.resolve(name).to_json());
@@ -249,7 +260,10 @@ impl<'t> Stack<'t> {
             }
             found
         };
-        self.resources().filter(|other| refers(other) && self.exists(other)).collect()
+        let launchers =
+            self.resources().filter(|other| refers(other) && self.exists(other)).collect();
+        self.stand_ins.replace(stand_ins);
+        launchers
     }
 
     /// Evaluates any part of the template. `AWS::NoValue` as a whole gives null.
@@ -320,4 +334,8 @@ impl<'t> Stack<'t> {
     pub(super) fn declared(&self, section: &str, name: &str) -> Option<&Entry> {
         self.root.get(section)?.entry(name)
     }
+}
+
+fn user_data_in(properties: &Node) -> Option<&Node> {
+    properties.get("UserData").or_else(|| properties.at(&["LaunchTemplateData", "UserData"]))
 }
