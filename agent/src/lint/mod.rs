@@ -5,6 +5,7 @@
 
 mod call;
 mod downloads;
+mod failures;
 mod finding;
 mod hooks;
 mod metadata;
@@ -47,6 +48,7 @@ pub fn check(source: &Source, values: &Values, agent: &clap::Command) -> Result<
             downloads::check,
             reads::check,
             signals::check,
+            failures::check,
             hooks::check,
         ];
         for finding in families.iter().flat_map(|family| family(&view)) {

@@ -2,7 +2,7 @@
 
 use super::call::{self, Call};
 use super::hooks::{self, HookFile};
-use super::script::{self, Role, Script};
+use super::script::{self, Script};
 use super::shell::Word;
 use crate::config::{INIT_KEY, Init};
 use crate::template::{Node, OPEN, Resource, Source, Span, Stack, outline};
@@ -160,9 +160,5 @@ impl<'a> Machine<'a> {
             node.walk(&mut |node| found |= node.as_str().is_some_and(|text| text.contains(word)));
         }
         found
-    }
-
-    pub fn boot_calls(&self) -> impl Iterator<Item = &Call> {
-        self.calls.iter().filter(|call| call.role == Role::UserData)
     }
 }

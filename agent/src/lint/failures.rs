@@ -1,0 +1,88 @@
+//! The rule about UserData that keeps a failure of cfn-init from the stack.
+
+use super::call::{Call, Tool};
+use super::finding::Finding;
+use super::script::Role;
+use super::shell::Then;
+use super::view::{Machine, View};
+
+const USE_RUN: &str = "`cfn-agent run --stack … --resource … --signal-resource …` does both, and signals every failure";
+
+/// One finding a machine is enough, since the fix replaces all its calls.
+pub fn check(view: &View) -> Vec<Finding> {
+    let first = |machine: &Machine| {
+        let mut inits = machine
+            .calls
+            .iter()
+            .filter(|call| call.role == Role::UserData && call.tool == Tool::Init);
+        inits.find_map(|call| lost_failure(view, machine, call))
+    };
+    view.machines.iter().filter_map(first).collect()
+}
+
+/// What the stack hears when this cfn-init fails: nothing, or success.
+fn lost_failure(view: &View, machine: &Machine, init: &Call) -> Option<Finding> {
+    let command = &init.command;
+    if command.is_tested || command.is_trapped || matches!(command.then, Then::Or | Then::Elsewhere)
+    {
+        return None;
+    }
+    let mut signals = machine.calls.iter().filter(|call| call.tool == Tool::Signal);
+    if signals.clone().all(|signal| signal.role == Role::Init) {
+        let inner = signals.next().filter(|_| {
+            command.is_plain && command.then == Then::Next && is_last_word(machine, init)
+        })?;
+        let message = "the signal is sent from inside the Init block, so a failure before that step is never signalled";
+        let finding =
+            Finding::warning("hidden-failure", view.place(machine, init, &init.program), message);
+        return Some(
+            finding
+                .related(view.place(machine, inner, &inner.program), "not reached after a failure")
+                .fix(USE_RUN),
+        );
+    }
+    let signal =
+        signals.find(|call| call.script == init.script && call.position > init.position)?;
+    let following =
+        machine.scripts.get(init.script)?.commands.get(init.position + 1..=signal.position)?;
+    let at = view.place(machine, init, &init.program);
+    let signal_at = view.place(machine, signal, &signal.program);
+    let is_chained = command.then == Then::And
+        && following.len() == 1
+        && signal.command.then == Then::Next
+        && command.is_plain;
+    if (command.exits_on_error && command.then == Then::Next && command.is_plain) || is_chained {
+        let cause = if is_chained { "after `&&`" } else { "under `bash -e`" };
+        let message = format!(
+            "{cause}, a failure of cfn-init is never signalled, and the stack waits until it times out"
+        );
+        return Some(
+            Finding::warning("hidden-failure", at, message)
+                .related(signal_at, "not reached after a failure")
+                .fix(USE_RUN),
+        );
+    }
+    let is_checked = following.first().is_some_and(|next| next.reads_status);
+    let status = signal.flag("exit-code").map_or("0", |word| word.text.as_str());
+    let is_blind = command.is_plain
+        && signal.command.is_plain
+        && signal.flag("success").is_none()
+        && (status == "0" || (status == "$?" && signal.command.reads_status));
+    (command.then == Then::Next && !command.exits_on_error && !is_checked && is_blind).then(|| {
+        let why = if status == "0" {
+            "this always signals success"
+        } else {
+            "here `$?` is the status of a later command"
+        };
+        Finding::warning("hidden-failure", at, "a failure of cfn-init is signalled as a success")
+            .related(signal_at, why)
+            .fix(USE_RUN)
+    })
+}
+
+/// Whether the script does nothing more about the outcome of this call.
+fn is_last_word(machine: &Machine, call: &Call) -> bool {
+    let next =
+        machine.scripts.get(call.script).and_then(|script| script.commands.get(call.position + 1));
+    call.command.exits_on_error || next.is_none_or(|next| !next.reads_status)
+}
