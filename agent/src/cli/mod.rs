@@ -5,6 +5,7 @@ mod boot;
 mod check;
 mod familiar;
 mod get_metadata;
+mod hup;
 mod init;
 mod install;
 mod options_file;
@@ -49,6 +50,8 @@ enum Command {
     Signal,
     /// Act as cfn-get-metadata
     GetMetadata,
+    /// Act as cfn-hup
+    Hup,
     /// Apply config sets on an image builder, for `run` to skip at boot
     Bake(bake::Args),
     /// Compare the host with what was applied, and that with the stack
@@ -95,6 +98,7 @@ pub fn main() -> ExitCode {
         Command::Init => init::main("cfn-agent init", Vec::new()),
         Command::Signal => signal::main("cfn-agent signal", Vec::new()),
         Command::GetMetadata => get_metadata::main("cfn-agent get-metadata", Vec::new()),
+        Command::Hup => hup::main("cfn-agent hup", Vec::new()),
         Command::Bake(args) => bake::main(args),
         Command::Check(args) => check::main(args),
         Command::Watch(_) => watch::main(),
@@ -124,6 +128,7 @@ fn as_familiar_tool(mut words: Vec<OsString>) -> Option<ExitCode> {
         match name {
             "init" => Some(init::main),
             "signal" => Some(signal::main),
+            "hup" => Some(hup::main),
             "get-metadata" => Some(get_metadata::main),
             _ => None,
         }

@@ -56,7 +56,7 @@ pub fn last_logged(unit: &str) -> String {
 pub struct Unit(BTreeMap<String, String>);
 
 impl Unit {
-    const PROPERTIES: &str = "--property=Id,LoadState,ActiveState,NeedDaemonReload,SourcePath,After,Wants,Requires,BindsTo";
+    const PROPERTIES: &str = "--property=Id,LoadState,ActiveState,MainPID,NeedDaemonReload,SourcePath,After,Wants,Requires,BindsTo";
 
     pub fn show(name: &str) -> Result<Self> {
         Ok(Self::show_all(&[name])?.into_iter().next().unwrap_or_default())
@@ -87,6 +87,10 @@ impl Unit {
 
     pub fn needs_reload(&self) -> bool {
         !self.exists() || self.get("NeedDaemonReload") == "yes"
+    }
+
+    pub fn main_process(&self) -> Option<u32> {
+        self.get("MainPID").parse().ok().filter(|pid| *pid != 0)
     }
 
     /// Whether this very process belongs to the unit.

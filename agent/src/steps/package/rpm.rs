@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use log::{debug, info, warn};
@@ -11,14 +12,18 @@ use log::{debug, info, warn};
 use super::rpm_database::{self, Build};
 use super::{Survey, listed, program, run_when_unlocked};
 use crate::config::{Origin, Package, Remote};
+use crate::download::Download;
 use crate::host::atomic;
 use crate::host::process::{Process, last_lines};
+use crate::net;
 use crate::steps::{Applied, Context, Failed, download_key};
 
 /// Where downloads are kept meanwhile: on disk, as `/tmp` may be small and in memory.
 pub const DOWNLOAD_FOLDER: &str = "/var/tmp";
 /// What each URL held when it was installed, so that inspecting needs no network.
 const CONTENTS_FOLDER: &str = "/var/lib/cfn-agent/rpms";
+/// Old templates carry dead URLs, which must not use up the time that the stack waits.
+const DEAD_URL_PATIENCE: Duration = Duration::from_secs(10);
 
 struct RpmFile<'a> {
     label: &'a str,
@@ -91,26 +96,39 @@ fn obtain<'a>(
             read.paths.extend(std::path::absolute(path).ok().filter(|path| path.is_file()));
             (path.into(), None)
         }
-        Origin::Remote(remote) => {
-            match context.downloader.fetch(remote, DOWNLOAD_FOLDER.as_ref()) {
-                Ok(download) => {
-                    read.note_download(remote, download.version);
-                    let location =
-                        format!("/proc/{}/fd/{}", std::process::id(), download.file.as_raw_fd());
-                    (location.into(), Some(download.file))
-                }
-                Err(error) if context.strict || remote.location.sha256.is_some() => {
-                    return Err(error);
-                }
-                Err(error) => {
-                    read.note_download(remote, None);
-                    warn!("The rpm {label} is skipped, which --strict would not allow: {error:#}");
-                    return Ok(None);
-                }
+        Origin::Remote(remote) => match download(remote, context) {
+            Ok(download) => {
+                read.note_download(remote, download.version);
+                let location =
+                    format!("/proc/{}/fd/{}", std::process::id(), download.file.as_raw_fd());
+                (location.into(), Some(download.file))
             }
-        }
+            Err(error) if is_required(remote, context) => {
+                return Err(error);
+            }
+            Err(error) => {
+                read.note_download(remote, None);
+                warn!("The rpm {label} is skipped, which --strict would not allow: {error:#}");
+                return Ok(None);
+            }
+        },
     };
     Ok(Some(RpmFile { label, origin, location, _download: download }))
+}
+
+fn is_required(remote: &Remote, context: &Context) -> bool {
+    context.strict || remote.location.sha256.is_some()
+}
+
+fn download(remote: &Remote, context: &Context) -> Result<Download> {
+    let fetch = || context.downloader.fetch(remote, DOWNLOAD_FOLDER.as_ref());
+    if is_required(remote, context) {
+        return fetch();
+    }
+    let answers = || net::without_retries(|| context.downloader.unchanged(remote, "")).is_ok();
+    // A server that does answer gets the usual time: the file may only be large, or the line bad.
+    net::within(DEAD_URL_PATIENCE, fetch)
+        .or_else(|error| if answers() { fetch() } else { Err(error) })
 }
 
 fn is_needed(file: &RpmFile, installed: &[Build], strict: bool) -> Result<bool> {

@@ -39,10 +39,11 @@ pub(super) fn act(name: &str, action: Action, reloaded: bool) -> Result<Progress
 pub(super) fn queue_if_blocked(name: &str, action: Action) -> Result<Option<Progress>> {
     let unit = Unit::show(name)?;
     let job = ["--no-block", action.verb(), name];
+    // A hook's `su` may have moved us from the daemon's unit to a login session.
+    if (unit.contains_us() || runs_the_daemon(&unit)) && after_the_poll(&job)? {
+        return Ok(Some(Progress::Queued("it follows when cfn-hup has finished its hooks")));
+    }
     let why = if unit.contains_us() {
-        if after_the_poll(&job)? {
-            return Ok(Some(Progress::Queued("it follows when cfn-hup has finished its hooks")));
-        }
         "this process belongs to it"
     } else if action != Action::Stop && unit.starts_after_us()? {
         "it is ordered after the boot job that runs this config"
@@ -55,6 +56,11 @@ pub(super) fn queue_if_blocked(name: &str, action: Action) -> Result<Option<Prog
     } else {
         Progress::Finished(finished)
     }))
+}
+
+fn runs_the_daemon(unit: &Unit) -> bool {
+    let daemon = std::fs::read_to_string(hup::PID_FILE).unwrap_or_default();
+    unit.main_process().is_some_and(|pid| daemon.trim() == pid.to_string())
 }
 
 /// Most units end all their processes when they stop, which would cut short the hook that runs us.
