@@ -9,6 +9,7 @@ use anyhow::Result;
 use super::template_args::TemplateArgs;
 use crate::rehearse::sandbox::Network;
 use crate::rehearse::{Ending, Options, rehearse};
+use crate::request::parse_duration;
 use crate::screen;
 
 #[derive(clap::Args)]
@@ -32,7 +33,7 @@ pub struct Args {
     shell: bool,
 
     /// Stop the UserData after this long, such as 90s or 10m
-    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = duration)]
+    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = parse_duration)]
     timeout: Duration,
 
     /// Show all output, every changed file and every stand-in value
@@ -63,8 +64,4 @@ fn run(args: Args) -> Result<Ending> {
         shell: args.shell,
     };
     rehearse(&template, &values, &options)
-}
-
-fn duration(text: &str) -> Result<Duration> {
-    Ok(text.parse::<jiff::SignedDuration>()?.try_into()?)
 }

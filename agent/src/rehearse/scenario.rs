@@ -62,17 +62,23 @@ impl Scenario {
             source.id
         );
 
-        // Only what the instance can get to see has to evaluate, and only its stand-ins are worth showing.
+        // Only what the instance is given has to evaluate, and only its stand-ins are worth showing.
         let existing: Vec<_> =
             stack.resources().filter(|resource| stack.exists(resource)).collect();
-        let mut visible = user_data.clone();
+        let given = Stack::new(template, &values, Unknown::StandIn)?;
+        let mut visible = given.user_data(&source)?.unwrap_or_default();
         for resource in existing.iter().filter(|resource| resource.has_init()) {
             if [source.id, launcher.id].contains(&resource.id) || mentions(&user_data, resource.id)
             {
-                visible += &stack.metadata(resource)?.to_string();
+                visible += &given.metadata(resource)?.to_string();
             }
         }
-        let (stand_ins, assumptions) = (stack.stand_ins(), stack.assumptions());
+        let (mut stand_ins, assumptions) = (given.stand_ins(), given.assumptions());
+        // A choice matters through conditions, without showing itself.
+        let is_choice = |name: &str| {
+            template.parameter(name).is_some_and(|parameter| !parameter.allowed_values().is_empty())
+        };
+        stand_ins.retain(|name, value| visible.contains(value.as_str()) || is_choice(name));
 
         let mut world = empty_stack(&stack);
         let describe = |resource: &Resource| cloud::Resource {

@@ -10,7 +10,7 @@ use super::scenario::Waiter;
 /// More changed files than this are summed up by folder.
 const FILE_LINES: usize = 25;
 /// How the paths start that every boot changes: the tools' own records, and those of `useradd`.
-const ROUTINE: [&str; 12] = [
+const ROUTINE: &[&str] = &[
     "/etc/.pwd.lock",
     "/etc/group-",
     "/etc/gshadow",
@@ -21,6 +21,7 @@ const ROUTINE: [&str; 12] = [
     "/var/lib/cfn-",
     "/var/lib/cloud",
     "/var/log/cfn-",
+    "/var/log/cloud-init",
     "/var/log/faillog",
     "/var/log/lastlog",
 ];

@@ -61,7 +61,7 @@ pub fn rehearse(template: &Template, values: &Values, options: &Options) -> Resu
         stage: &mut stage,
         transcript: &transcript,
         interruptions: &interruptions,
-        began,
+        began: Instant::now(),
         time_limit: options.time_limit,
         problems: Vec::new(),
     };
@@ -72,8 +72,11 @@ pub fn rehearse(template: &Template, values: &Values, options: &Options) -> Resu
     let (passed, why) = summary::verdict(&scenario.waiters, &world.signals, completed);
 
     let mut events = stage.host.enter(|| Ok(stand_in::events()))?;
-    // `run` always enables its own unit, to be able to resume.
-    events.retain(|event| options.verbose || event.split(' ').next() != Some(BOOT_UNIT));
+    // Every `run` handles these units, whatever the template.
+    events.retain(|event| {
+        options.verbose
+            || !matches!(event.split(' ').next(), Some(BOOT_UNIT | "cfn-configured.target"))
+    });
     say(&section("Files", summary::files(&stage.host.snapshot()?.since(&before), options.verbose)));
     say(&section("Services (only recorded)", events));
     say(&section("Still running, and ended with the rehearsal", left_running));
