@@ -19,6 +19,9 @@ forget_the_agent() {
 # These end a case that does not apply here.
 skip() { echo "$1" > /run/test/skipped; exit 0; }
 only_with() { command -v "$1" > /dev/null || skip "it needs $1"; }
+only_if_overlays_stack() {
+    { mount -t overlay -o lowerdir=/etc:/run/lock none /mnt && umount /mnt; } || skip "the machine's root is itself an overlay"
+}
 only_if_static() { ! ldd /usr/bin/cfn-agent 2>&1 | grep -q 'libc\.so' || skip "CFN_AGENT_BINARY is not static"; }
 
 put() { mkdir -p "$(dirname "$1")" && cat > "$1"; }

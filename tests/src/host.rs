@@ -28,11 +28,14 @@ pub fn workspace() -> &'static Path {
 }
 
 fn build() -> Result<PathBuf> {
+    // Naming a test as well makes cargo choose the features that it chose for the tests, and so reuse their build.
     let arguments = [
         "build",
         "--workspace",
         "--bin",
         "cfn-agent",
+        "--test",
+        "cases",
         "--message-format",
         "json-render-diagnostics",
     ];
@@ -49,8 +52,10 @@ fn build() -> Result<PathBuf> {
     let output = cargo.args(arguments).current_dir(workspace()).output()?;
     let messages =
         serde_json::Deserializer::from_slice(&output.stdout).into_iter::<serde_json::Value>();
-    let executable =
-        messages.flatten().find_map(|message| message["executable"].as_str().map(PathBuf::from));
+    let executable = messages
+        .flatten()
+        .filter(|message| message["target"]["name"] == "cfn-agent")
+        .find_map(|message| message["executable"].as_str().map(PathBuf::from));
     executable.with_context(|| String::from_utf8_lossy(&output.stderr).into_owned())
 }
 

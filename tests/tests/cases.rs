@@ -9,4 +9,7 @@ macro_rules! topics {
     )*};
 }
 
-topics!(templates, host);
+topics!(
+    bake, downloads, empty_root, fleet, heat, host, later, rehearsal, run, sections, templates,
+    tools
+);

@@ -21,8 +21,14 @@ const CHUNK: u64 = 1 << 18;
 pub fn s3(exchange: &mut Exchange) -> io::Result<()> {
     let (folder, request) = (exchange.folder, exchange.request);
     let name = signature::decoded_path(request);
+    let region = folder.world()?.region;
     let caller = match request.header("authorization") {
-        Some(_) => signature::check_v4(request, "s3", &folder.world()?.region, folder.now()),
+        Some(header) if header.split('/').nth(2) != Some(&region) => Err(Refusal::new(
+            400,
+            "AuthorizationHeaderMalformed",
+            format!("The region is wrong; expecting '{region}'"),
+        )),
+        Some(_) => signature::check_v4(request, "s3", &region, folder.now()),
         None if name.starts_with("/public/") && request.method != "PUT" => Ok("anonymous"),
         None => Err(Refusal::new(403, "AccessDenied", "Access Denied")),
     };
@@ -41,10 +47,8 @@ pub fn s3(exchange: &mut Exchange) -> io::Result<()> {
         }
         (None, _) => Refusal::new(404, "NoSuchKey", "The specified key does not exist."),
     };
-    exchange.reply(query::xml_response(
-        refusal.status,
-        &json!({"Error": {"Code": refusal.code, "Message": refusal.message}}),
-    ))
+    let error = json!({"Error": {"Code": refusal.code, "Message": refusal.message}});
+    exchange.reply(query::xml_response(refusal.status, &error).with("x-amz-bucket-region", region))
 }
 
 pub fn web(exchange: &mut Exchange) -> io::Result<()> {
