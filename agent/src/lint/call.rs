@@ -1,6 +1,5 @@
 //! A call of cfn-init, cfn-signal or `cfn-agent run` in a script, with its flags read as the tool would.
 
-use clap::error::{ContextKind, ErrorKind};
 use clap::parser::ValueSource;
 
 use super::script::{Role, Script};
@@ -87,26 +86,23 @@ impl Call {
 
     fn read_own(&mut self, arguments: &[Word], run: &clap::Command) {
         let words = || ["run"].into_iter().chain(arguments.iter().map(|word| word.text.as_str()));
-        let first_line = |error: clap::Error| {
-            error
-                .to_string()
-                .lines()
-                .next()
-                .unwrap_or_default()
-                .trim_start_matches("error: ")
-                .to_owned()
+        let complaint = |error: clap::Error| {
+            let text = error.to_string();
+            let lines: Vec<&str> =
+                text.lines().map(str::trim).take_while(|line| !line.is_empty()).collect();
+            lines.join(" ").trim_start_matches("error: ").to_owned()
         };
-        // Any text passes for a value here, since an open one would pass no check.
-        let lenient = run.clone().mut_args(|arg| {
-            if arg.get_action().takes_values() {
-                arg.value_parser(clap::value_parser!(String))
-            } else {
-                arg
-            }
-        });
-        let matches = match lenient.try_get_matches_from(words()) {
+        let parse = |is_checked: &dyn Fn(&clap::Arg) -> bool| {
+            let loosen = |arg: clap::Arg| {
+                let is_loose = arg.get_action().takes_values() && !is_checked(&arg);
+                if is_loose { arg.value_parser(clap::value_parser!(String)) } else { arg }
+            };
+            run.clone().mut_args(loosen).try_get_matches_from(words())
+        };
+        // An open value would pass no check, so a first reading finds out which values are known.
+        let matches = match parse(&|_| false) {
             Ok(matches) => matches,
-            Err(error) => return self.refusal = Some(first_line(error)),
+            Err(error) => return self.refusal = Some(complaint(error)),
         };
         let given = run.get_arguments().filter(|arg| {
             matches.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine)
@@ -116,12 +112,14 @@ impl Call {
             Some((arg.get_long()?.to_owned(), self.word_of(arg.get_long()?, value)))
         });
         self.flags = flags.collect();
-        let bad_value = run.clone().try_get_matches_from(words()).err().filter(|error| {
-            let value = error.get(ContextKind::InvalidValue).map(ToString::to_string);
-            error.kind() == ErrorKind::ValueValidation
-                && value.is_some_and(|value| is_known(&value))
-        });
-        self.refusal = bad_value.map(first_line);
+        let has_known_values = |arg: &clap::Arg| {
+            matches
+                .get_raw(arg.get_id().as_str())
+                .into_iter()
+                .flatten()
+                .all(|value| value.to_str().is_some_and(is_known))
+        };
+        self.refusal = parse(&has_known_values).err().map(complaint);
     }
 
     /// The word that gave a flag its value, cut down to that value.

@@ -11,6 +11,7 @@ use super::script::Role;
 use super::shell::{Command, Word};
 use super::view::{Machine, View};
 use crate::config::{Content, PackageManager};
+use crate::request::parse_duration;
 use crate::template::{Node, Resource, Span};
 
 /// For a CreationPolicy's `Timeout` and a rolling update's `PauseTime` alike.
@@ -32,7 +33,7 @@ pub fn check(view: &View) -> Vec<Finding> {
         view.calls().filter(|(_, call)| call.tool != Tool::Init && call.flag("no-signal").is_none())
     {
         let own = view.stack.launchers(&machine.resource);
-        let word = recipient(call);
+        let word = recipient(call).filter(|_| !signals_tagged_resource(view, machine, call));
         let target = word.and_then(known).and_then(|id| view.stack.resource(id));
         let is_to_handle = call.flag("signal-url").is_some()
             || (call.tool == Tool::Signal && word.is_none() && !call.positionals.is_empty());
@@ -76,6 +77,23 @@ fn recipient(call: &Call) -> Option<&Word> {
         Tool::Run => call.flag("signal-resource").or(call.flag("resource")),
         _ => call.flag("resource"),
     }
+}
+
+/// Having read a launch template, `run` signals the resource in the instance's tags, if it gets to see them.
+fn signals_tagged_resource(view: &View, machine: &Machine, call: &Call) -> bool {
+    let read = call.flag("resource").and_then(known).and_then(|id| view.stack.resource(id));
+    let switch = machine.resource.node.at(&[
+        "Properties",
+        "LaunchTemplateData",
+        "MetadataOptions",
+        "InstanceMetadataTags",
+    ]);
+    let sees_tags = call.flag("stack").is_none()
+        || switch.is_some_and(|switch| switch.as_str() != Some("disabled"));
+    call.tool == Tool::Run
+        && call.flag("signal-resource").is_none()
+        && sees_tags
+        && read.is_some_and(|read| read.is_blueprint())
 }
 
 fn waits(view: &View, resource: &Resource) -> Vec<Wait> {
@@ -175,7 +193,7 @@ fn misdirected(
 fn outlasts(view: &View, machine: &Machine, call: &Call, target: &Resource) -> Option<Finding> {
     let word = call.flag("timeout")?;
     let text = known(word)?;
-    let timeout = text.parse().map(SignedDuration::from_secs).or_else(|_| text.parse()).ok()?;
+    let timeout = SignedDuration::try_from(parse_duration(text).ok()?).ok()?;
     let (wait, patience) = waits(view, target)
         .into_iter()
         .filter_map(|wait| wait.patience.map(|patience| (wait, patience)))

@@ -81,6 +81,7 @@ fn sound_wiring_in_its_many_forms_gives_no_finding() {
         "#!/bin/bash\ncfn-init --stack ${Url} --resource Elsewhere\ncfn-signal -e $? --stack $S --resource $R".to_owned(),
         format!("#cloud-config\nruncmd:\n- {INIT}\n- {SIGNAL} -e $?"),
         format!("#!/bin/sh\n{RUN} --signal-resource Fleet --timeout 8m"),
+        "#!/bin/sh\ncfn-agent run --resource Template".to_owned(),
         "#!/bin/sh\nexec cfn-agent run".to_owned(),
     ];
     for script in scripts {

@@ -62,11 +62,12 @@ pub fn plausible(stack: &Stack, name: &str) -> String {
         Some((_, prefix)) if attribute.is_empty() || attribute.ends_with("Id") => {
             format!("{prefix}-0123456789abcdef0")
         }
-        _ if ends(&["arn"])
-            || kind.ends_with("TargetGroup")
-            || kind.ends_with("::Topic")
-            || kind.ends_with("::Secret") =>
+        _ if ends(&["targetgroup", "targetgrouparn"])
+            || kind.ends_with("::TargetGroup") && attribute.is_empty() =>
         {
+            arn("elasticloadbalancing", &format!("targetgroup/{label}/0123456789abcdef"))
+        }
+        _ if ends(&["arn"]) || kind.ends_with("::Topic") || kind.ends_with("::Secret") => {
             arn(&kind.split("::").nth(1).unwrap_or("service").to_lowercase(), &label)
         }
         _ if label.contains("ipv6cidr") => "2001:db8::/56".to_owned(),
