@@ -54,7 +54,7 @@ fn lost_failure(view: &View, machine: &Machine, init: &Call) -> Option<Finding> 
     if (command.exits_on_error && command.then == Then::Next && command.is_plain) || is_chained {
         let cause = if is_chained { "after `&&`" } else { "under `bash -e`" };
         let message = format!(
-            "{cause}, a failure of cfn-init is never signalled, and the stack waits until it times out"
+            "{cause}, a failure of cfn-init is never signalled, so a stack that waits for it times out"
         );
         return Some(
             Finding::warning("hidden-failure", at, message)
