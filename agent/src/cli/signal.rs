@@ -33,7 +33,8 @@ pub fn main(program: &str, words: Vec<OsString>) -> ExitCode {
         (Some(url), None, _) => signal_handle(&call, url, status),
         (None, Some(resource), Some(stack)) => signal_resource(&call, &stack, resource, status),
         (None, Some(_), None) => {
-            return call.refuse_with_help("You must specify a stack name when signaling a resource");
+            return call
+                .refuse_with_help("You must specify a stack name when signaling a resource");
         }
         (None, None, _) => {
             return call
