@@ -11,7 +11,7 @@ use super::job::Job;
 use super::opener::{Opened, Opener};
 use super::progress::Progress;
 use super::spool::{End, Spool};
-use crate::net::{self, Backoff, Failure, Response, Retry};
+use crate::net::{self, Backoff, Failure, Fault, Response, Retry};
 
 /// Below this, more connections cost more than they bring.
 pub const SPLIT_FROM: u64 = 8 << 20;
@@ -47,6 +47,9 @@ pub struct Parts<'a> {
     /// What every range must be a range of. Without it, a broken download starts over.
     etag: Option<String>,
     length: Option<u64>,
+    /// Some servers end a reply that states no length by dropping the TLS connection, which looks like
+    /// a break. It is taken for the end once it happens at the same byte as in an earlier attempt.
+    presumed_end: Option<u64>,
     part_size: u64,
     next_part: AtomicU64,
     progress: Progress,
@@ -60,6 +63,7 @@ impl<'a> Parts<'a> {
         spool: &'a Spool,
         head: &Opened,
         may_split: bool,
+        earlier_bytes: u64,
     ) -> Self {
         let length = head.length();
         let takes_ranges =
@@ -71,6 +75,8 @@ impl<'a> Parts<'a> {
             }
             _ => u64::MAX,
         };
+        let is_framed = length.is_some() || head.response.header("transfer-encoding").is_some();
+        let presumed_end = (!is_framed && earlier_bytes > 0).then_some(earlier_bytes);
         let (next_part, progress) = (AtomicU64::new(1), Progress::new(length));
         Self {
             opener,
@@ -78,6 +84,7 @@ impl<'a> Parts<'a> {
             spool,
             etag,
             length,
+            presumed_end,
             part_size,
             next_part,
             progress,
@@ -191,7 +198,14 @@ impl<'a> Parts<'a> {
             if self.spool.is_abandoned() || !self.job.may_hold(left.start, self.length) {
                 return Err(anyhow!("it is no longer wanted").into());
             }
-            response.read_batch(batch)?;
+            match response.read_batch(batch) {
+                Err(error)
+                    if error.fault == Fault::HungUp && self.presumed_end == Some(left.start) =>
+                {
+                    break;
+                }
+                read => read?,
+            }
             match (batch.is_empty(), self.length) {
                 (true, None) => break,
                 (true, Some(_)) => {

@@ -83,8 +83,14 @@ impl Transfer<'_> {
             (pin.is_none() && encoding.is_none()).then(|| Arc::clone(&spool)),
         );
 
-        let parts =
-            Parts::new(self.opener, self.job, &spool, &opened, self.bodies < SPLIT_ATTEMPTS);
+        let parts = Parts::new(
+            self.opener,
+            self.job,
+            &spool,
+            &opened,
+            self.bodies < SPLIT_ATTEMPTS,
+            self.furthest,
+        );
         self.bodies += 1;
         let digests = || Digests::of(spool.reader(), md5.is_some(), pin.is_some());
         let digests = std::thread::scope(|scope| {

@@ -183,6 +183,8 @@ pub enum Fault {
     /// No connection was made, so the request cannot have arrived.
     Unreachable,
     Silent,
+    /// The other end closed the connection, but not as TLS or HTTP would have it.
+    HungUp,
     Broken,
     /// Asking again cannot help: an untrusted certificate, say.
     Permanent,
@@ -217,12 +219,14 @@ impl TransportError {
 
     fn from_client(peer: &str, error: reqwest::Error) -> Self {
         let error = error.without_url();
-        let cause = root_cause(&error);
+        let cause = causes(&error).last().unwrap_or(&error);
+        let mut kinds =
+            causes(&error).filter_map(|cause| cause.downcast_ref().map(io::Error::kind));
+        let ended_early = kinds.any(|kind| kind == io::ErrorKind::UnexpectedEof);
         let (fault, text) = match cause.downcast_ref::<rustls::Error>() {
-            Some(rustls::Error::InvalidCertificate(_)) => (
-                Fault::Permanent,
-                format!("cannot trust {peer}: {cause} (checked against {})", trust::origin()),
-            ),
+            Some(rustls::Error::InvalidCertificate(flaw)) => {
+                (Fault::Permanent, format!("cannot trust {peer}: {}", trust::explain(flaw)))
+            }
             Some(rustls::Error::General(text)) => (Fault::Permanent, text.clone()),
             _ if error.is_builder() || cause.to_string().contains("proxy authorization") => {
                 (Fault::Permanent, format!("cannot ask {peer}: {cause}"))
@@ -230,19 +234,19 @@ impl TransportError {
             _ if error.is_connect() => {
                 (Fault::Unreachable, format!("cannot connect to {peer}: {cause}"))
             }
+            _ if ended_early => (Fault::HungUp, format!("{peer} closed the connection early")),
             _ => (Fault::Broken, format!("the connection to {peer} broke: {cause}")),
         };
         Self { fault, text }
     }
 }
 
-fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
-    // `io::Error::source` skips the error that it wraps.
-    let wrapped = error.downcast_ref::<io::Error>().and_then(io::Error::get_ref);
-    match wrapped {
-        Some(inner) => root_cause(inner),
-        None => error.source().map_or(error, root_cause),
-    }
+fn causes(error: &reqwest::Error) -> impl Iterator<Item = &(dyn Error + 'static)> {
+    std::iter::successors(Some(error as &(dyn Error + 'static)), |&error| {
+        // `io::Error::source` skips the error that it wraps.
+        let wrapped = error.downcast_ref::<io::Error>().and_then(io::Error::get_ref);
+        wrapped.map(|inner| inner as &(dyn Error + 'static)).or_else(|| error.source())
+    })
 }
 
 impl fmt::Display for TransportError {

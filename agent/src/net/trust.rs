@@ -10,7 +10,9 @@ use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_t
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
+};
 
 const OVERRIDE: &str = "/etc/cfn/ca-override.pem";
 const SYSTEM_BUNDLES: [&str; 7] = [
@@ -43,10 +45,25 @@ pub(super) fn client_config() -> Result<ClientConfig, rustls::Error> {
         .with_no_client_auth())
 }
 
-/// Where the trusted certificates come from, for a message.
-pub(super) fn origin() -> String {
-    choose(super::variable, is_filled)
-        .map_or("the built-in roots".into(), |path| path.display().to_string())
+/// Why a certificate was refused, in words that say what to change.
+pub(super) fn explain(flaw: &CertificateError) -> String {
+    match flaw {
+        CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. } => {
+            "its certificate is for another name".into()
+        }
+        _ if *flaw == CertificateError::UnknownIssuer || is_own_ca(flaw) => {
+            let bundle = choose(super::variable, is_filled);
+            let bundle =
+                bundle.map_or("the built-in roots".into(), |path| path.display().to_string());
+            format!("its certificate was signed by no authority in {bundle}")
+        }
+        _ => format!("invalid certificate: {flaw}"),
+    }
+}
+
+/// rustls has no variant for this.
+fn is_own_ca(error: &impl std::fmt::Debug) -> bool {
+    format!("{error:?}").contains("CaUsedAsEndEntity")
 }
 
 fn is_filled(path: &Path) -> bool {
@@ -143,8 +160,7 @@ impl ServerCertVerifier for Verifier {
                 // `openssl req -x509` marks a server's own certificate as a CA. OpenSSL accepts one
                 // that is itself in the bundle. Its dates have been checked by this point.
                 let is_listed = store.certificates.iter().any(|listed| listed == end_entity);
-                let is_own_ca = format!("{error:?}").contains("CaUsedAsEndEntity");
-                if is_listed && is_own_ca { Ok(()) } else { Err(error) }
+                if is_listed && is_own_ca(&error) { Ok(()) } else { Err(error) }
             })
         };
         // An earlier step may have installed the CA that a later download needs.
