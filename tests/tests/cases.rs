@@ -10,6 +10,6 @@ macro_rules! topics {
 }
 
 topics!(
-    bake, downloads, empty_root, fleet, heat, host, later, rehearsal, run, sections, templates,
-    tools
+    aws, bake, downloads, empty_root, fleet, heat, host, later, rehearsal, run, sections,
+    templates, tools
 );
