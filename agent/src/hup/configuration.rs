@@ -41,10 +41,11 @@ impl Configuration {
                 warn!("{}: `{key}` is ignored; did you mean `{near}`?", path.display());
             }
         }
-        let value = |key| {
+        let text = |key| {
             ini.get(main, key).map(|text| text.trim().to_owned()).filter(|text| !text.is_empty())
         };
-        let credentials = match (value("role"), value("credential-file")) {
+        let value = |key| text(key).map(|text| bare_word(&text).to_owned());
+        let credentials = match (value("role"), text("credential-file")) {
             (Some(role), _) => CredentialSource::Role(role),
             // The daemon leaves the working directory.
             (None, Some(file)) => CredentialSource::File(std::path::absolute(file)?),
@@ -85,6 +86,13 @@ impl Configuration {
             format!("Invalid octal value specified for umask in config file: {text}")
         })
     }
+}
+
+/// Without quotes or a closing comment, neither of which can be part of a name or a number.
+fn bare_word(text: &str) -> &str {
+    let commented =
+        text.split_once([' ', '\t']).filter(|(_, rest)| rest.trim_start().starts_with(['#', ';']));
+    commented.map_or(text, |(word, _)| word).trim_matches(['"', '\''])
 }
 
 fn read_verbose(text: &str) -> Result<bool> {
@@ -163,7 +171,7 @@ mod tests {
         let loaded = load(&[
             (
                 "cfn-hup.conf",
-                "\u{feff}[Main]\r\nStack = s\r\ncredential-file=/k\r\nrole=r\r\numask=77\r\n",
+                "\u{feff}[Main]\r\nStack = 's' # ours\r\ncredential-file=/k\r\nrole=r\r\numask=77\r\n",
             ),
             ("hooks.conf", HOOK),
             ("hooks.d/b", "[h]\naction=last"),

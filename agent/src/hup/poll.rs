@@ -18,7 +18,7 @@ use super::state::{self, State};
 use crate::aws::{CloudFormation, Resource};
 use crate::host::process::{self, Process};
 use crate::metadata::saved;
-use crate::{json, net};
+use crate::{json, net, screen};
 
 /// The next poll tries again anyway.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -76,7 +76,9 @@ pub fn poll(configuration: &Configuration, folder: &Path, shutdown: &Shutdown) -
     for hook in hooks.iter().take_while(|_| !shutdown.is_requested()) {
         let describe = || net::within(PATIENCE, || client.describe(&hook.resource));
         let failed = |error: &anyhow::Error| {
-            error!("Exception caught while running hook {}: {error:#}", hook.name)
+            let message = format!("Exception caught while running hook {}: {error:#}", hook.name);
+            error!("{message}");
+            screen::err(&message);
         };
         match resources.entry(&hook.resource).or_insert_with(describe) {
             Ok(resource) => take_turn(hook, resource, stack, &mut state, shutdown)
