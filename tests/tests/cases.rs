@@ -11,5 +11,5 @@ macro_rules! topics {
 
 topics!(
     aws, bake, downloads, empty_root, fleet, heat, host, later, rehearsal, run, sections,
-    templates, tools
+    templates, tools, rpm, hup
 );

@@ -11,6 +11,7 @@ use nix::libc;
 use nix::sys::stat::Mode;
 
 const PREFIX: &str = ".cfn-unpacking-";
+const ELSEWHERE: &str = "/var/tmp";
 
 /// A file in the folder. Its name is a number, so no name from an archive is used before its check.
 #[derive(Debug, Clone, Copy)]
@@ -30,6 +31,10 @@ impl Staging {
         let folders: Vec<&Path> = target.ancestors().filter(|folder| folder.is_dir()).collect();
         folders.iter().copied().for_each(remove_leftovers);
         let parent = folders.first().context("no folder above the target exists")?;
+        // The target may be read-only, and the archive meant for a file system mounted below it.
+        let is_writable = nix::unistd::access(*parent, nix::unistd::AccessFlags::W_OK).is_ok();
+        let parent = if is_writable { parent } else { Path::new(ELSEWHERE) };
+        remove_leftovers(ELSEWHERE.as_ref());
         let failed = || format!("could not write in {}", parent.display());
         for _ in 0..10 {
             let path = parent.join(format!("{PREFIX}{:016x}", fastrand::u64(..)));

@@ -51,7 +51,9 @@ fn read_member(mut file: ZipFile<impl Read>, staging: &mut Staging) -> Result<Me
     };
     // Reading the end is what checks the CRC.
     ensure!(file.read(&mut [0])? == 0, "it is longer than the archive says");
-    let mode = if mode == 0 { usual_mode } else { mode & 0o7777 };
+    // Windows keeps flags of its own in these bits.
+    let is_mode = mode & if file.system() == System::Unix { 0o777 } else { 0o400 } != 0;
+    let mode = if is_mode { mode & 0o7777 } else { usual_mode };
     Ok(Member {
         name: name.into(),
         kind,

@@ -98,8 +98,9 @@ fn run_when_unlocked(command: impl Fn() -> Process) -> Result<Finished> {
     loop {
         // Its messages are read here, so they must not be translated.
         let finished = command().env("LANGUAGE", "en").run()?;
-        // Without root the lock is refused too, and that does not pass.
-        let is_locked = says(&finished, &LOCK_HELD) && !says(&finished, &["Permission denied"]);
+        // These look the same, but do not pass.
+        let is_locked =
+            says(&finished, &LOCK_HELD) && !says(&finished, &["Permission denied", "Read-only"]);
         if !is_locked || began.elapsed() > LOCK_PATIENCE {
             return Ok(finished);
         }

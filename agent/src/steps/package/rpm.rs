@@ -6,7 +6,7 @@ use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use log::{debug, info, warn};
 
 use super::rpm_database::{self, Build};
@@ -14,7 +14,7 @@ use super::{Survey, listed, program, run_when_unlocked};
 use crate::config::{Origin, Package, Remote};
 use crate::download::Download;
 use crate::host::atomic;
-use crate::host::process::{Process, last_lines};
+use crate::host::process::{Finished, Process, last_lines};
 use crate::net;
 use crate::steps::{Applied, Context, Failed, download_key};
 
@@ -24,6 +24,7 @@ pub const DOWNLOAD_FOLDER: &str = "/var/tmp";
 const CONTENTS_FOLDER: &str = "/var/lib/cfn-agent/rpms";
 /// Old templates carry dead URLs, which must not use up the time that the stack waits.
 const DEAD_URL_PATIENCE: Duration = Duration::from_secs(10);
+const FAILURE: &str = "Could not successfully install rpm packages";
 
 struct RpmFile<'a> {
     label: &'a str,
@@ -136,14 +137,13 @@ fn is_needed(file: &RpmFile, installed: &[Build], strict: bool) -> Result<bool> 
     let answer = rpm_database::describe_file(&file.location)?;
     let builds = Build::parse_all(&answer.stdout);
     if !answer.status.success() || builds.is_empty() {
-        if !strict {
-            let why = file.named_in(&last_lines(&answer.stderr));
-            warn!(
-                "The rpm {label} is skipped, which --strict would not allow: could not read {origin}: {why}"
-            );
+        let why =
+            format!("could not read {origin}: {}", file.named_in(&last_lines(&answer.stderr)));
+        if strict {
+            return Err(Failed::with_code(FAILURE, Finished { status: answer.status, tail: why }));
         }
-        // Under --strict, installing it gives the failure and rpm's own reason.
-        return Ok(strict);
+        warn!("The rpm {label} is skipped, which --strict would not allow: {why}");
+        return Ok(false);
     }
     if let Origin::Remote(remote) = origin
         && let Err(error) = atomic::write(&contents_record(remote), answer.stdout.as_bytes(), 0o644)
@@ -154,7 +154,7 @@ fn is_needed(file: &RpmFile, installed: &[Build], strict: bool) -> Result<bool> 
 }
 
 fn upgrade(files: &[RpmFile]) -> Result<()> {
-    let rpm = program(&["rpm"]).context("Could not successfully install rpm packages")?;
+    let rpm = program(&["rpm"])?;
     let names: Vec<String> = files.iter().map(|file| file.origin.to_string()).collect();
     let mut finished = run_when_unlocked(|| {
         Process::new(&rpm)
@@ -167,7 +167,7 @@ fn upgrade(files: &[RpmFile]) -> Result<()> {
     }
     // Backwards, so that descriptor 1 is not found within descriptor 10.
     finished.tail = files.iter().rev().fold(finished.tail, |tail, file| file.named_in(&tail));
-    Err(Failed::with_code("Could not successfully install rpm packages", finished))
+    Err(Failed::with_code(FAILURE, finished))
 }
 
 impl RpmFile<'_> {

@@ -82,7 +82,8 @@ pub(super) fn providers(capability: &str) -> Result<Vec<Build>> {
 
 /// Its output is for [`Build::parse_all`].
 pub(super) fn describe_file(location: &OsStr) -> Result<Captured> {
-    query(&["-p".as_ref(), "--".as_ref(), location])
+    // Otherwise any text, such as an error page, is taken for a list of files to read.
+    query(&["-p".as_ref(), "--nomanifest".as_ref(), "--".as_ref(), location])
 }
 
 /// Orders two `VERSION` or `VERSION-RELEASE` texts.

@@ -82,10 +82,17 @@ pub(super) fn survey(packages: &[Package]) -> Result<Survey> {
 pub(super) fn install(manager: PackageManager, packages: &[Package]) -> Result<Vec<&str>> {
     let tool = Tool::find(manager)?;
     let before = rpm_database::installed()?;
-    let (options, needed): (Vec<_>, Vec<_>) =
+    let (options, mut needed): (Vec<_>, Vec<_>) =
         Wanted::all(packages).filter(|w| !w.is_in(&before)).partition(|w| w.name.starts_with('-'));
     for option in options {
         warn!("{} is not a package name, and is skipped", option.name);
+    }
+    // Outside SUSE, zypper keeps a database apart from the one that `rpm` reads.
+    if tool.dialect == Dialect::Zypper && before.is_empty() {
+        let search = ["search", "--match-exact", "--installed-only"];
+        needed.retain(|w| {
+            !tool.run("search", &search, &[&w.spec]).is_ok_and(|found| found.status.success())
+        });
     }
     if needed.is_empty() {
         debug!("All {} packages were already installed", manager.name());
@@ -160,6 +167,9 @@ impl Tool {
             }
             (Dialect::Dnf, Direction::Up) => &["-y", "install"],
             (Dialect::Yum3 | Dialect::Dnf, Direction::Down) => &["-y", "downgrade"],
+            (Dialect::Zypper, Direction::Up) if wanted.iter().any(|w| w.version.is_some()) => {
+                &["install", "-y", "--oldpackage"]
+            }
             (Dialect::Zypper, Direction::Up) => &["install", "-y"],
             (Dialect::Zypper, Direction::Down) => {
                 &["install", "-y", "--oldpackage", "--force-resolution"]

@@ -49,18 +49,18 @@ pub(super) fn act(name: &str, action: Action) -> Result<Progress> {
     Ok(Progress::Finished(process.titled(format!("service {name} {verb}")).run()?))
 }
 
-/// Whether a multi-user run level starts it. `None` on a host that cannot switch scripts.
-pub(super) fn is_enabled(name: &str) -> Option<bool> {
+/// Whether a multi-user run level has a link that starts (`S`) or stops (`K`) it.
+fn has_link(letter: char, name: &str) -> bool {
     let folders =
         (2..=5).flat_map(|level| ["/etc", "/etc/rc.d"].map(|root| format!("{root}/rc{level}.d")));
-    let mut links = folders.filter_map(|folder| std::fs::read_dir(folder).ok()).flatten().flatten();
-    can_switch().then(|| {
-        links.any(|link| {
-            link.file_name()
-                .to_str()
-                .is_some_and(|link| link.starts_with('S') && link.get(3..) == Some(name))
-        })
-    })
+    let links = folders.filter_map(|folder| std::fs::read_dir(folder).ok()).flatten().flatten();
+    let mut links = links.filter_map(|link| link.file_name().into_string().ok());
+    links.any(|link| link.starts_with(letter) && link.get(3..) == Some(name))
+}
+
+/// `None` on a host that cannot switch scripts.
+pub(super) fn is_enabled(name: &str) -> Option<bool> {
+    can_switch().then(|| has_link('S', name))
 }
 
 pub(super) fn can_switch() -> bool {
@@ -69,13 +69,17 @@ pub(super) fn can_switch() -> bool {
 
 /// `None` if the host has neither program that does this.
 pub(super) fn switch(name: &str, enabled: bool) -> Result<Option<Finished>> {
-    let words = match enabled {
-        true => [("chkconfig", "on"), ("update-rc.d", "enable")],
-        false => [("chkconfig", "off"), ("update-rc.d", "disable")],
+    let run = |program: &Path, word: &str| {
+        let title = format!("{} {name} {word}", program.display());
+        Process::new(program).args([name, word]).titled(title).timeout(JOB_TIMEOUT).run()
     };
-    let process = words.into_iter().find_map(|(program, word)| {
-        let process = Process::new(system_program(program)?).args([name, word]);
-        Some(process.titled(format!("{program} {name} {word}")))
-    });
-    process.map(|process| process.timeout(JOB_TIMEOUT).run()).transpose()
+    if let Some(chkconfig) = system_program("chkconfig") {
+        return run(&chkconfig, if enabled { "on" } else { "off" }).map(Some);
+    }
+    let Some(update_rc) = system_program("update-rc.d") else { return Ok(None) };
+    // It only turns links that exist, and a script that no package installed has none.
+    if script(name).is_some() && !has_link('S', name) && !has_link('K', name) {
+        run(&update_rc, "defaults")?;
+    }
+    run(&update_rc, if enabled { "enable" } else { "disable" }).map(Some)
 }
