@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use super::saved_environment;
+use crate::host::identity;
 use crate::journal::Lock;
 use crate::{report, teardown};
 
@@ -16,10 +17,14 @@ pub struct Args {
 
 pub fn main(args: Args) -> ExitCode {
     saved_environment::restore();
-    let state = match teardown::own_state() {
+    let mut state = match teardown::own_state() {
         Ok(state) => state,
         Err(error) => return super::refuse(&error, 2),
     };
+    state
+        .iter_mut()
+        .filter(|state| state.outcome.is_none())
+        .for_each(|state| state.see_from(identity::boot_id()));
     let is_live = Lock::is_held() && state.as_ref().is_some_and(|state| state.outcome.is_none());
     super::print(&match (&state, args.json) {
         (state, true) => format!("{:#}", report::document::of(state.as_ref(), is_live)),

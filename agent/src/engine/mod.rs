@@ -200,8 +200,8 @@ impl Engine<'_> {
         let result = result.map_err(|error| Failure::of_step(&step.id, &error));
         let time = began.elapsed();
         let word = result.as_ref().map_or("failed", |applied| applied.effect.name());
-        log::info!("Step: {}", step_line(&step.id, word, time.as_secs_f64()));
         self.witness.step_ends(step, result.as_ref(), time);
+        log::info!("Step: {}", step_line(&step.id, word, time.as_secs_f64()));
         let halt = match result {
             Ok(applied) if reboots && applied.effect == Effect::Changed => Halt::Reboot,
             Ok(applied) => {

@@ -136,10 +136,8 @@ impl State {
         match record {
             Record::Begun(begun) => *self = Self::new(*begun),
             Record::Resumed { boot, request } => {
-                if boot != self.boot {
-                    self.after_reboot();
-                }
-                (self.boot, self.request, self.paused) = (boot, *request, false);
+                self.see_from(boot);
+                (self.request, self.paused) = (*request, false);
             }
             Record::Reopened => {
                 self.steps.retain(|_, step| matches!(step.progress, Progress::Finished(..)));
@@ -215,7 +213,11 @@ impl State {
         }
     }
 
-    fn after_reboot(&mut self) {
+    /// Brings the steps up to date with a reboot, if `boot` is not the one in which they were recorded.
+    pub fn see_from(&mut self, boot: String) {
+        if std::mem::replace(&mut self.boot, boot) == self.boot {
+            return;
+        }
         for step in self.steps.values_mut() {
             let declared = std::mem::take(&mut step.reboots);
             match &step.progress {

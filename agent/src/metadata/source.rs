@@ -86,8 +86,8 @@ impl Source {
             let tags = net::within(DISCOVERY_BUDGET, || {
                 Tags::of_instance(&source.settings, source.stack.is_none())
             });
-            let tags = tags
-                .with_context(|| format!("give {flags}, as the instance's tags cannot be read"))?;
+            let tags =
+                tags.with_context(|| format!("without {flags}, the instance's tags must tell"))?;
             let tags = tags.with_context(|| {
                 format!("this instance has no tags of a CloudFormation stack; give {flags}")
             })?;

@@ -61,9 +61,8 @@ impl Recorder {
 
     pub fn flush(&self) {
         let mut book = self.book();
-        if self.flush_changes(&mut book) {
-            book.journal.sync();
-        }
+        self.flush_changes(&mut book);
+        book.journal.sync();
     }
 
     fn book(&self) -> MutexGuard<'_, Book> {
@@ -154,16 +153,15 @@ impl Witness for Following<'_> {
                 }
             }
         };
-        self.recorder.write(book, record);
+        // Written before the flush, which may be long: a mere kill in it must not repeat the command.
+        book.journal.record(record.clone());
+        let is_command = matches!(step.action, Action::Command(_));
         // Whatever comes next syncs the journal, unless it is another config's step that is running.
         let may_overlap = || self.plan.configs.iter().any(|config| config.needs.is_some());
-        if result.is_ok()
-            && matches!(step.action, Action::Command(_))
-            && self.recorder.flush_changes(book)
-            && may_overlap()
-        {
+        if result.is_ok() && is_command && self.recorder.flush_changes(book) && may_overlap() {
             book.journal.sync();
         }
+        self.recorder.supervisor.tell(&Message::Recorded(record));
     }
 
     fn abandon(&self, failure: &Failure) {

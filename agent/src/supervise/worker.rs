@@ -156,6 +156,8 @@ fn apply(
     let not_torn_down =
         teardown::run(&teardown::departed(&owed, &plan), show, |record| recorder.record(record));
 
+    not_torn_down.iter().for_each(|failure| log::warn!("{}", failure.one_line()));
+
     let applied = engine::apply(
         &plan,
         &Context { downloader: &downloader, strict: true, backups: true },
