@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::cloud::Signal;
-use super::sandbox::{Change, ChangeKind};
+use super::sandbox::{Change, ChangeKind, Network};
 use super::scenario::Waiter;
 
 /// More changed files than this are summed up by folder.
@@ -79,6 +79,23 @@ fn printable(path: &Path) -> String {
     path.to_string_lossy().replace(char::is_control, "?")
 }
 
+/// For failures that may be the rehearsal's and not the template's.
+pub fn hints(output: &[String], network: Network) -> Vec<&'static str> {
+    let says =
+        |signs: &[&str]| output.iter().any(|line| signs.iter().any(|sign| line.contains(sign)));
+    let lacks_program = says(&[": not found", "command not found", "no enabled repositories"]);
+    let lacks_network = network == Network::Private
+        && says(&["resolve", "resolving", "name resolution", "is unreachable", "Ign:"]);
+    let hints = [
+        (
+            lacks_program,
+            "if the template is for another distribution or image, give its files with --root DIR",
+        ),
+        (lacks_network, "a rehearsal has no network unless you give --network"),
+    ];
+    hints.into_iter().filter_map(|(applies, hint)| applies.then_some(hint)).collect()
+}
+
 pub fn signal(signal: &Signal) -> String {
     let Signal { target, status, reason, .. } = signal;
     match &signal.refusal {
@@ -95,7 +112,7 @@ pub fn is_satisfied(waiter: &Waiter, signals: &[Signal]) -> Option<bool> {
     received.map(|signal| signal.status == "SUCCESS").reduce(|one, other| one && other)
 }
 
-/// Whether the stack would go on, and why. `completed` is whether every script ended with status 0.
+/// Whether the stack would go on, and why. `completed` is whether every script and step succeeded.
 pub fn verdict(waiters: &[Waiter], signals: &[Signal], completed: bool) -> (bool, String) {
     if waiters.is_empty() {
         let passed = completed && signals.iter().all(|signal| signal.status == "SUCCESS");

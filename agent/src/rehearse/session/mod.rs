@@ -68,7 +68,8 @@ pub fn rehearse(template: &Template, values: &Values, options: &Options) -> Resu
     let (problems, stop) = performance.give(&boot.actions, &scenario.waiters)?;
     let left_running = stage.host.enter(processes::list)?;
     let world = stage.world().clone();
-    let completed = problems.is_empty() && !boot.actions.is_empty();
+    let completed =
+        problems.is_empty() && !boot.actions.is_empty() && !transcript.has_failed_step();
     let (passed, why) = summary::verdict(&scenario.waiters, &world.signals, completed);
 
     let mut events = stage.host.enter(|| Ok(stand_in::events()))?;
@@ -81,7 +82,9 @@ pub fn rehearse(template: &Template, values: &Values, options: &Options) -> Resu
     say(&section("Services (only recorded)", events));
     say(&section("Still running, and ended with the rehearsal", left_running));
     if !(passed && completed) {
-        say(&section("Last output", transcript.last_output()));
+        let output = transcript.last_output();
+        say(&section("Last output", &output));
+        say(&section("Hints", summary::hints(&output, options.network)));
     }
     say(&section("UserData", problems));
     say(&section("Signals", world.signals.iter().map(summary::signal).chain(world.group_calls)));
@@ -91,6 +94,9 @@ pub fn rehearse(template: &Template, values: &Values, options: &Options) -> Resu
         _ => (Ending::Failed, "Failed in"),
     };
     say(&format!("\n{word} {:.1} s: {why}.\n", began.elapsed().as_secs_f32()));
+    if passed && transcript.has_failed_step() {
+        say("But a step failed, and the signal does not say so.\n");
+    }
     if options.shell {
         shell(&stage, &interruptions)?;
     }

@@ -34,6 +34,7 @@ struct Progress {
     init_log: Lines<File>,
     last_output: VecDeque<String>,
     has_title: bool,
+    has_failed_step: bool,
 }
 
 impl Transcript {
@@ -53,6 +54,7 @@ impl Transcript {
             init_log: Lines::new(afresh(INIT_LOG)?),
             last_output: VecDeque::new(),
             has_title: false,
+            has_failed_step: false,
         };
         Ok(Self { verbose, writer, progress: Mutex::new(progress) })
     }
@@ -73,6 +75,7 @@ impl Transcript {
         let mut progress = self.progress();
         for line in progress.init_log.take() {
             if let Some((_, step)) = line.split_once(STEP_MARK) {
+                progress.has_failed_step |= step.starts_with("failed");
                 progress.show(step);
             }
         }
@@ -87,6 +90,10 @@ impl Transcript {
             }
             progress.last_output.push_back(line);
         }
+    }
+
+    pub fn has_failed_step(&self) -> bool {
+        self.progress().has_failed_step
     }
 
     /// The end of the output that has not been shown.
