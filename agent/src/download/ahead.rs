@@ -13,7 +13,8 @@ use super::opener::Opener;
 use crate::config::Remote;
 use crate::net::{self, Backoff, Retry};
 
-const WORKERS: usize = 25;
+/// Each keeps a connection and its buffers, so this bounds memory.
+const WORKERS: usize = 17;
 /// Each download that waits for its step holds a file open.
 const HELD: usize = 128;
 /// How many more are checked along with the first download of an era. It doubles with each one

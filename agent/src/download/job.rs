@@ -4,10 +4,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 
 use super::opener::Opener;
+use super::permits::{Permit, Permits};
 use super::room::{self, Room};
 use super::spool::{End, Spool, nearest_folder};
 use super::{Download, transfer};
@@ -15,6 +17,7 @@ use crate::config::Remote;
 
 /// What a reply that does not state its length may grow to before a step asks for it.
 const UNKNOWN_LENGTH: u64 = 64 << 20;
+const TURN_POLL: Duration = Duration::from_millis(50);
 
 pub struct Job {
     pub remote: Remote,
@@ -78,6 +81,7 @@ impl Job {
     /// From now on a step is waiting: retries are patient and reported, and progress is shown.
     pub fn claim(&self) {
         self.claimed.store(true, Ordering::SeqCst);
+        self.changed.notify_all();
     }
 
     pub fn is_claimed(&self) -> bool {
@@ -107,6 +111,18 @@ impl Job {
 
     pub fn retry_level(&self) -> log::Level {
         if self.is_claimed() { log::Level::Warn } else { log::Level::Debug }
+    }
+
+    /// Waits for a permit, or for a step to claim the job, which then needs none.
+    pub fn await_turn(&self, permits: &'static Permits) -> Result<Option<Permit>> {
+        loop {
+            ensure!(!self.cancelled.load(Ordering::SeqCst), "it is no longer wanted");
+            let permit = permits.take();
+            if permit.is_some() || self.is_claimed() {
+                return Ok(permit);
+            }
+            drop(self.changed.wait_timeout(self.state(), TURN_POLL));
+        }
     }
 
     /// The folder in which a body of this length is to be kept.

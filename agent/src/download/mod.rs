@@ -5,6 +5,7 @@ mod ahead;
 mod job;
 mod opener;
 mod parts;
+mod permits;
 mod progress;
 mod room;
 mod spool;

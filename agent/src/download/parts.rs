@@ -1,7 +1,7 @@
 //! Moves one version of an object into a spool: in ranges side by side, and on from where a connection broke.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
@@ -9,6 +9,7 @@ use anyhow::{Context, anyhow};
 
 use super::job::Job;
 use super::opener::{Opened, Opener};
+use super::permits::{HELPER_COUNT, HELPERS};
 use super::progress::Progress;
 use super::spool::{End, Spool};
 use crate::net::{self, Backoff, Failure, Fault, Response, Retry};
@@ -16,29 +17,8 @@ use crate::net::{self, Backoff, Failure, Fault, Response, Retry};
 /// Below this, more connections cost more than they bring.
 pub const SPLIT_FROM: u64 = 8 << 20;
 const PART_SIZES: Range<u64> = (4 << 20)..(16 << 20);
-/// Connections besides each download's first, for the whole process. They bound its memory.
-const HELPERS: usize = 7;
 /// For a download that no step is waiting for yet; the step will start it again.
 const PATIENCE_AHEAD: Duration = Duration::from_secs(20);
-
-static FREE_HELPERS: AtomicUsize = AtomicUsize::new(HELPERS);
-
-/// Leave to open one more connection.
-struct Helper;
-
-impl Helper {
-    fn hire() -> Option<Self> {
-        let taken = FREE_HELPERS
-            .fetch_update(Ordering::SeqCst, Ordering::SeqCst, |free| free.checked_sub(1));
-        taken.ok().map(|_| Self)
-    }
-}
-
-impl Drop for Helper {
-    fn drop(&mut self) {
-        FREE_HELPERS.fetch_add(1, Ordering::SeqCst);
-    }
-}
 
 pub struct Parts<'a> {
     opener: &'a Opener,
@@ -71,7 +51,7 @@ impl<'a> Parts<'a> {
         let etag = head.strong_etag().filter(|_| takes_ranges).map(str::to_owned);
         let part_size = match length {
             Some(length) if may_split && etag.is_some() && length >= SPLIT_FROM => {
-                length.div_ceil(HELPERS as u64 + 1).clamp(PART_SIZES.start, PART_SIZES.end)
+                length.div_ceil(HELPER_COUNT as u64 + 1).clamp(PART_SIZES.start, PART_SIZES.end)
             }
             _ => u64::MAX,
         };
@@ -99,7 +79,7 @@ impl<'a> Parts<'a> {
             // Helpers that another download was using may have come free since the last part.
             let hire = || {
                 for _ in self.next_part.load(Ordering::SeqCst)..count {
-                    let Some(helper) = Helper::hire() else { break };
+                    let Some(helper) = HELPERS.take() else { break };
                     let this = &self;
                     let _ = std::thread::Builder::new().spawn_scoped(scope, move || {
                         this.work(None, || {});

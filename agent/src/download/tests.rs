@@ -195,6 +195,24 @@ fn what_was_fetched_ahead_is_not_fetched_again() {
 }
 
 #[test]
+fn large_downloads_that_wait_their_turn_still_arrive() {
+    let server =
+        Server::start(|seen| serve(seen, &pattern(300_000, seen.target.len() as u64), "1"));
+    let remotes: Vec<_> =
+        (1..=12).map(|length| remote(&format!("{}/{}", server.url, "x".repeat(length)))).collect();
+    let downloader = anonymous();
+    let busy: Vec<_> = std::iter::from_fn(|| permits::LARGE_AHEAD.take()).collect();
+    downloader
+        .fetch_ahead(remotes.iter().map(|remote| (remote.clone(), std::env::temp_dir())).collect());
+    await_requests(&server, remotes.len());
+    downloader.host_may_have_changed();
+    for (remote, seed) in remotes.iter().zip(2..) {
+        assert!(get(&downloader, remote).unwrap() == pattern(300_000, seed));
+    }
+    drop(busy);
+}
+
+#[test]
 fn after_a_step_what_it_published_or_replaced_is_read() {
     let stepped = Arc::new(AtomicBool::new(false));
     let flag = Arc::clone(&stepped);

@@ -14,11 +14,13 @@ use super::Download;
 use super::job::Job;
 use super::opener::{Opened, Opener};
 use super::parts::{Parts, SPLIT_FROM};
+use super::permits::LARGE_AHEAD;
 use super::spool::{Spool, unnamed_file};
 use crate::json::hex;
 use crate::net::{self, Backoff, Failure, Retry};
 
-const BUFFER: usize = 128 << 10;
+const BUFFER: usize = 32 << 10;
+const LARGE_AHEAD_FROM: u64 = 256 << 10;
 const MD5_ATTEMPTS: u32 = 5;
 /// A pin that does not match is nearly always out of date, so less is spent on it.
 const PIN_ATTEMPTS: u32 = 3;
@@ -63,8 +65,23 @@ impl Transfer<'_> {
 
     /// Credentials that cannot be had yet are not waited for, nor warned of.
     fn attempt_ahead(&mut self) -> Result<Download, Failure> {
-        let opened = net::without_retries(|| self.opener.open(&self.job.remote, Vec::new()))?;
-        self.receive(opened)
+        let open = || net::without_retries(|| self.opener.open(&self.job.remote, Vec::new()));
+        let mut opened = open()?;
+        let is_large = opened.length().is_none_or(|length| length > LARGE_AHEAD_FROM);
+        let mut permit = None;
+        if is_large && !self.job.is_claimed() {
+            permit = LARGE_AHEAD.take();
+            if permit.is_none() {
+                // A server would not keep the connection for as long as this may take.
+                self.job.announce(opened.version(), None);
+                drop(opened);
+                permit = self.job.await_turn(&LARGE_AHEAD)?;
+                opened = open()?;
+            }
+        }
+        let received = self.receive(opened);
+        drop(permit);
+        received
     }
 
     fn receive(&mut self, opened: Opened) -> Result<Download, Failure> {

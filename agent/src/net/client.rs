@@ -20,7 +20,7 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_REPLY: usize = 16 << 20;
 /// A body crosses from the network's threads to the caller's in batches, as waking a thread for
 /// each TLS record costs more than decrypting it.
-const BATCH: usize = 128 << 10;
+const BATCH: usize = 64 << 10;
 const BATCH_WAIT: Duration = Duration::from_millis(50);
 
 static CLIENTS: Mutex<BTreeMap<Route, reqwest::Client>> = Mutex::new(BTreeMap::new());
