@@ -2,6 +2,8 @@
 
 use crate::optparse::{Flag, Tool};
 
+pub const ALL: [Tool; 4] = [INIT, SIGNAL, GET_METADATA, HUP];
+
 const AWS_FLAGS: &[Flag] = &[
     Flag::with_value(
         None,

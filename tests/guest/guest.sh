@@ -43,7 +43,7 @@ explain_failure() {
     set +e
     local frame=0
     while caller $frame; do frame=$((frame + 1)); done
-    tail -n 25 "$AWS"/{signals,group-calls} "$ROOT"/var/log/{cfn-init,cfn-hup,cloud-init-output}.log "$WORK/console" 2>/dev/null
+    tail -n 20 "$AWS"/{signals,group-calls} "$ROOT"/var/log/{cfn-init,cfn-hup,cloud-init-output}.log "$WORK/console" 2>/dev/null
     guest systemctl list-jobs
     guest journalctl --lines=40 --unit='cfn-*'
     exit 1

@@ -3,8 +3,9 @@
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
+use crate::tools;
+
 pub const BINARY: &str = "/usr/bin/cfn-agent";
-const TOOLS: [&str; 4] = ["cfn-init", "cfn-signal", "cfn-get-metadata", "cfn-hup"];
 
 /// Present where a package owns the files, so that they are left to the package manager.
 pub const PACKAGE_MARK: &str = "/usr/lib/cfn-agent/packaged";
@@ -75,8 +76,8 @@ pub fn package_mark() -> Entry {
 }
 
 fn links(folder: &str, target: &str) -> impl Iterator<Item = Entry> {
-    TOOLS.into_iter().map(move |tool| Entry {
-        path: Path::new(folder).join(tool),
+    tools::ALL.into_iter().map(move |tool| Entry {
+        path: Path::new(folder).join(tool.name),
         content: Content::Link(target.into()),
     })
 }

@@ -1,16 +1,18 @@
 //! Man pages and shell completions, made from the same definitions that parse the command line.
 
 use anyhow::{Context, Result};
-use clap::Command;
+use clap::{Arg, ArgAction, Command};
 use clap_complete::Shell;
 use clap_mangen::Man;
 
 use super::layout::Entry;
+use crate::optparse::Tool;
+use crate::tools;
 
-/// The pages and completions of each program.
-pub fn entries(programs: Vec<Command>) -> Result<Vec<Entry>> {
+/// The pages and completions of the agent and of the familiar tools.
+pub fn entries(agent: Command) -> Result<Vec<Entry>> {
     let mut entries = Vec::new();
-    for program in programs {
+    for program in tools::ALL.iter().map(described).chain([agent]) {
         let mut program = program.disable_help_subcommand(true);
         program.build();
         for command in [&program].into_iter().chain(program.get_subcommands()) {
@@ -30,6 +32,24 @@ pub fn entries(programs: Vec<Command>) -> Result<Vec<Entry>> {
         }
     }
     Ok(entries)
+}
+
+/// A tool in clap's terms. Good for describing it only: clap would not parse its quirks.
+fn described(tool: &Tool) -> Command {
+    let flags = tool.flags().map(|flag| {
+        let action = if flag.value.is_some() { ArgAction::Set } else { ArgAction::SetTrue };
+        Arg::new(flag.long)
+            .long(flag.long)
+            .short(flag.short)
+            .value_name(flag.value)
+            .help(flag.help)
+            .action(action)
+    });
+    let operand = tool
+        .usage
+        .strip_prefix("[options] ")
+        .map(|operand| Arg::new(operand.trim_matches(['[', ']'])));
+    Command::new(tool.name).about(tool.about).disable_help_flag(true).args(flags).args(operand)
 }
 
 fn page(command: &Command) -> Result<Entry> {

@@ -2,6 +2,7 @@
 # A plain install starts nothing, even where systemd applies presets at a first boot.
 install_deb
 rm "$ROOT/etc/machine-id"
+offline systemctl mask systemd-firstboot systemd-networkd-wait-online
 boot
 expect $'disabled\ndisabled\ndisabled' guest systemctl is-enabled cfn-agent cfn-agent-watch cfn-hup
 expect '' cat "$AWS/requests"
