@@ -27,6 +27,10 @@ pub(super) fn entries() -> Result<Vec<Entry>> {
     let binary = std::env::current_exe()
         .and_then(fs::read)
         .context("could not read this program's own file")?;
-    let parts = [layout::program(binary), layout::familiar_names(), manual::entries(super::Cli::command())?];
+    let parts = [
+        layout::program(binary),
+        layout::familiar_names(),
+        manual::entries(&super::Cli::command())?,
+    ];
     Ok(parts.into_iter().flatten().collect())
 }

@@ -10,15 +10,12 @@ use crate::optparse::Tool;
 use crate::tools;
 
 /// The pages and completions of the agent and of the familiar tools.
-pub fn entries(agent: Command) -> Result<Vec<Entry>> {
+pub fn entries(agent: &Command) -> Result<Vec<Entry>> {
     let mut entries = Vec::new();
-    for program in tools::ALL.iter().map(described).chain([agent]) {
-        let mut program = program.disable_help_subcommand(true);
+    for mut program in tools::ALL.iter().map(described).chain([public_part(agent)]) {
         program.build();
         for command in [&program].into_iter().chain(program.get_subcommands()) {
-            if !command.is_hide_set() {
-                entries.push(page(command)?);
-            }
+            entries.push(page(command)?);
         }
         let name = program.get_name().to_owned();
         for (shell, path) in [
@@ -26,12 +23,37 @@ pub fn entries(agent: Command) -> Result<Vec<Entry>> {
             (Shell::Zsh, format!("/usr/share/zsh/site-functions/_{name}")),
             (Shell::Fish, format!("/usr/share/fish/vendor_completions.d/{name}.fish")),
         ] {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut program, &name, &mut script);
-            entries.push(Entry::file(path, script, 0o644));
+            entries.push(Entry::file(path, completions(shell, &mut program, &name), 0o644));
         }
     }
     Ok(entries)
+}
+
+/// Without its hidden subcommands, which completions would offer, and with the flags of those that
+/// hand their words on to a familiar tool.
+fn public_part(agent: &Command) -> Command {
+    let subcommands =
+        agent.get_subcommands().filter(|command| !command.is_hide_set()).map(|command| {
+            let tool = tools::ALL.iter().find_map(|tool| {
+                let name =
+                    tool.name.strip_prefix("cfn-").filter(|name| *name == command.get_name())?;
+                Some(described(tool).name(name))
+            });
+            tool.unwrap_or_else(|| command.clone())
+        });
+    Command::new("cfn-agent")
+        .version(env!("CARGO_PKG_VERSION"))
+        .about(agent.get_about().cloned().unwrap_or_default())
+        .disable_help_subcommand(true)
+        .subcommands(subcommands)
+}
+
+fn completions(shell: Shell, program: &mut Command, name: &str) -> Vec<u8> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, program, name, &mut script);
+    // For bash, clap_complete 4.6 spells a hyphenated name in two ways, so that no subcommand matches.
+    let (stray, proper) = (name.replace('-', "__subcmd__"), name.replace('-', "__"));
+    String::from_utf8_lossy(&script).replace(&stray, &proper).into_bytes()
 }
 
 /// A tool in clap's terms. Good for describing it only: clap would not parse its quirks.
