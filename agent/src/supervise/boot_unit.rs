@@ -55,7 +55,15 @@ pub(super) fn is_shutting_down() -> bool {
         && (ask(&["is-system-running"]).trim() == "stopping"
             || ask(&["list-jobs", "--no-legend", "--full"])
                 .lines()
-                .any(|job| job.split_whitespace().skip(1).take(2).eq(["shutdown.target", "start"])))
+                .any(|job| job.split_whitespace().skip(1).take(2).eq(["shutdown.target", "start"]))
+            || is_past_units())
+}
+
+/// A shutdown's last phase, in which systemd no longer answers. UserData's processes get their
+/// SIGTERM only then, since stopping `cloud-final.service` ends no process but cloud-init itself.
+fn is_past_units() -> bool {
+    // The kernel keeps 15 characters of "systemd-shutdown".
+    fs::read_to_string("/proc/1/comm").is_ok_and(|name| name.starts_with("systemd-shutdow"))
 }
 
 /// Lets the units that wait for the host go ahead, or fail.
