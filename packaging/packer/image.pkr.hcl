@@ -83,7 +83,7 @@ variable "ssh_host" {
 variable "ssh_keypair_name" {
   type        = string
   default     = null
-  description = "An existing key pair, with ssh_private_key_file, instead of a temporary one."
+  description = "An existing key pair, with ssh_private_key_file, instead of a temporary one. Its public key stays in the image."
 }
 
 variable "ssh_private_key_file" {

@@ -128,6 +128,7 @@ datasource_list: [NoCloud]
 network: {config: disabled}
 locale: false
 ssh_genkeytypes: [ed25519]
+ssh_quiet_keygen: true
 END
     # However a process comes to be (a unit, ssh, sudo), it is pointed at the fake.
     printf '[Manager]\nDefaultEnvironment=%s\n' "${ENVIRONMENT[*]:1}" | put /etc/systemd/system.conf.d/fake-aws.conf

@@ -8,3 +8,13 @@ printf '\xef\xbb\xbf# The shop\r\n--stack shop --resource Template\r\n\r\n--sign
 boot
 signalled SUCCESS
 expect hello page
+
+# A mistake in it is named on the console, and nothing runs.
+power_off
+become i-00000000000000002
+echo '--stack shop --resourse Template' | put /etc/cfn/agent.conf
+boot
+eventually expect failed/failed state cfn-agent
+eventually mentions 'agent\.conf' cat "$WORK/console"
+mentions resourse guest journalctl --boot --unit=cfn-agent
+expect 'accounts install serve' configs_run

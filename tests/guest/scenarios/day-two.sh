@@ -27,8 +27,9 @@ echo edited >"$ROOT/etc/release"
 exits 1 guest cfn-agent check
 mentions '[-+]edited' guest cfn-agent check
 echo 2 >"$ROOT/etc/release"
-guest systemctl stop cfn-agent-watch
 guest cfn-agent check
+guest systemctl stop cfn-agent-watch
+mentions 'cfn-agent-watch is stopped' guest cfn-agent check
 
 reboot
 expect active/running state cfn-agent-watch

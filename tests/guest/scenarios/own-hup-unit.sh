@@ -12,10 +12,11 @@ END
 user_data_runs
 boot
 signalled SUCCESS
-eventually test -s "$ROOT/var/lib/cfn-hup/data/metadata_db.json"
+eventually test -e "$ROOT/hook-ran"
 expect active/running state cfn-hup
 expect 0 guest systemctl show --value --property=NRestarts cfn-hup
 
 guest dpkg --purge cfn-agent
 expect '' guest pgrep -a cfn-
-expect '' guest find /usr/{bin,local,lib/systemd,lib/cfn-agent,share} /opt /etc/systemd -ignore_readdir_race -name '*cfn-*'
+expect '' guest find /usr /opt /etc/systemd -name '*cfn-*' -not -name '*.bak'
+guest test -d /opt

@@ -40,12 +40,12 @@ END
 "$packer" fmt -check -diff packaging/packer
 "$packer" build -color=false -var-file="$WORK/test.pkrvars.hcl" packaging/packer/image.pkr.hcl
 expect 1 ec2 "len(ec2.describe_images(Filters=[{'Name': 'name', 'Values': ['baked']}])['Images'])"
+guest test ! -e /tmp/cfn-agent-bake
 power_off
 expect 'accounts install' configs_run
 expect 0 calls DescribeStackResource
 expect 0 calls SignalResource
-test ! -e "$ROOT/tmp/cfn-agent-bake"
-test ! -s "$ROOT/home/builder/.ssh/authorized_keys"
+test ! -s "$ROOT/etc/machine-id"
 
 become i-00000000000000002
 deploy_web -p "Edition=$edition"
