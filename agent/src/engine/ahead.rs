@@ -1,10 +1,11 @@
 //! Decides what to download before its turn, and when such a download may have gone stale.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::path::PathBuf;
 
 use percent_encoding::percent_decode_str;
 
+use crate::config::Remote;
 use crate::download::Downloader;
 use crate::plan::{Action, Step};
 use crate::steps::Effect;
@@ -14,8 +15,8 @@ const RESOLVER_FILES: [&str; 3] = ["/etc/hosts", "/etc/resolv.conf", "/etc/nsswi
 
 pub(super) struct Ahead<'a> {
     downloader: &'a Downloader,
-    /// The last part of each URL's path.
-    object_names: HashSet<String>,
+    /// How many URLs have each last part of their path.
+    object_names: HashMap<String, usize>,
 }
 
 impl<'a> Ahead<'a> {
@@ -36,11 +37,10 @@ impl<'a> Ahead<'a> {
                     .map(|remote| (remote.clone(), PathBuf::from(near))),
             );
         }
-        let names = wanted
-            .iter()
-            .filter_map(|(remote, _)| remote.location.text.split('?').next()?.rsplit('/').next());
-        let object_names =
-            names.map(|name| percent_decode_str(name).decode_utf8_lossy().into_owned()).collect();
+        let mut object_names = HashMap::new();
+        for (remote, _) in &wanted {
+            *object_names.entry(object_name(remote)).or_default() += 1;
+        }
         if !wanted.is_empty() {
             downloader.fetch_ahead(wanted);
         }
@@ -67,6 +67,14 @@ impl<'a> Ahead<'a> {
 
     /// Whether some URL ends in `name`, other than the one that this step has just downloaded.
     fn serves(&self, name: &str, action: Action) -> bool {
-        self.object_names.contains(name) && action.remotes().is_empty()
+        let own = action.remotes().into_iter().filter(|remote| object_name(remote) == name).count();
+        self.object_names.get(name).is_some_and(|count| *count > own)
     }
+}
+
+fn object_name(remote: &Remote) -> String {
+    let address = remote.location.text.split('?').next().unwrap_or_default();
+    percent_decode_str(address.rsplit('/').next().unwrap_or_default())
+        .decode_utf8_lossy()
+        .into_owned()
 }
