@@ -138,9 +138,10 @@ fn compare_path(path: &Path, expected: Option<&Entry>, now: Option<&Entry>) -> O
         .then(|| expected.text.as_deref().zip(snapshot::public_text(path)))
         .flatten();
     let diff = texts.map(|(was, is)| {
-        let diff = similar::TextDiff::from_lines(was, is.as_str())
-            .unified_diff()
-            .header("applied", "now")
+        let diff = diffy::DiffOptions::new()
+            .set_original_filename("applied")
+            .set_modified_filename("now")
+            .create_patch(was, &is)
             .to_string();
         secrets::mask(&diff).into_owned()
     });
