@@ -70,14 +70,14 @@ pub fn compare(state: &State, offline: bool) -> Vec<Difference> {
     }
     let Some(planned) = &state.planned else { return differences };
     let init = Init::read(&planned.metadata).unwrap_or_default();
-    init.authentication.secrets().for_each(secrets::remember);
+    planned.remember_secrets();
     let plan = Plan::new(&init, &state.request.sets).ok();
     if let Some((plan, snapshot)) = plan.as_ref().zip(state.snapshot.as_ref()) {
         differences.extend(drift(plan, snapshot, state.boot != identity::boot_id()));
     }
     if !offline && state.request.metadata_file.as_deref().is_none_or(|path| path != "-") {
         match current(state, planned) {
-            Ok(current) if current.digest == planned.digest => {}
+            Ok(current) if state.has_applied(&current) => {}
             Ok(current) => {
                 differences.extend(changed_configs(plan.as_ref(), &current, &state.request.sets))
             }

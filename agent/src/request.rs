@@ -52,7 +52,7 @@ pub struct ReportTo {
 }
 
 /// Who gets the signal.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Addressee {
     Resource { stack: String, resource: SignalResource },
@@ -108,6 +108,24 @@ impl Request {
             Some((name.into_string().ok()?, value.into_string().ok()?))
         });
         variables.filter(|(name, _)| is_for_network(name)).collect()
+    }
+}
+
+/// A stack's name, from itself or from its ARN, `...:stack/NAME/UUID`.
+pub fn stack_name(stack: &str) -> &str {
+    stack.split('/').nth(1).unwrap_or(stack)
+}
+
+impl PartialEq for Addressee {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (
+                Self::Resource { stack, resource },
+                Self::Resource { stack: theirs, resource: other },
+            ) => stack_name(stack) == stack_name(theirs) && resource == other,
+            (Self::Handle(ours), Self::Handle(theirs)) => ours == theirs,
+            _ => false,
+        }
     }
 }
 

@@ -177,7 +177,7 @@ mod tests {
 
     fn signal(server: &Server) -> Result<Delivery> {
         let credentials =
-            CredentialSource::Keys { access_key: "ID".into(), secret_key: "secret".into() };
+            CredentialSource::Keys { access_key: "ID".into(), secret_key: "test-key".into() };
         let settings =
             Settings { url: Some(server.url.clone()), credentials, ..Settings::default() };
         CloudFormation::new(&settings, "demo")?.signal("Group", "i-1", Status::Success)

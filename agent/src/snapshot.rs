@@ -82,6 +82,14 @@ impl Snapshot {
         }
         snapshot
     }
+
+    /// A path that is no longer as it was.
+    pub fn first_change(&self) -> Option<&str> {
+        let is_same = |path: &str, entry: &Option<Entry>| {
+            Entry::again(path.as_ref(), entry.as_ref()).is_ok_and(|now| now == *entry)
+        };
+        self.paths.iter().find(|(path, entry)| !is_same(path, entry)).map(|(path, _)| path.as_str())
+    }
 }
 
 impl Entry {

@@ -5,13 +5,13 @@ use std::time::Instant;
 use anyhow::Result;
 
 use crate::aws::Imds;
-use crate::config::{Command, Init};
+use crate::config::Command;
 use crate::engine;
 use crate::failure::Failure;
 use crate::host::identity::Identity;
-use crate::journal::{self, Journal, Lock, Owed, Record, State};
+use crate::journal::{self, Journal, Lock, Owed, Planned, Record, State};
 use crate::plan::{Plan, StepId};
-use crate::{screen, secrets, steps};
+use crate::{screen, steps};
 
 /// The journal of this very host, if it has one. A cloned disk must not take its origin out of service.
 pub fn own_state() -> Result<Option<State>> {
@@ -29,9 +29,7 @@ pub fn everything() -> Result<bool> {
         screen::out("Nothing to tear down.");
         return Ok(true);
     };
-    if let Some(init) = state.planned.as_ref().and_then(|planned| Init::read(&planned.metadata)) {
-        init.authentication.secrets().for_each(secrets::remember);
-    }
+    state.planned.iter().for_each(Planned::remember_secrets);
     let _ = std::env::set_current_dir(&state.request.working_directory);
     let owed = state.owed_teardown.clone();
     let mut journal = Journal::reopen(state);
@@ -66,7 +64,7 @@ pub fn run(
             };
             let began = Instant::now();
             let result = Command::from_json(key, written).and_then(|command| {
-                steps::command::apply(&command, &[("CFN_CONFIG", config), ("CFN_KEY", key)])
+                steps::command::apply(&command, &[("CFN_CONFIG", config), ("CFN_KEY", key)], || ())
             });
             let line = engine::step_line(
                 &step,

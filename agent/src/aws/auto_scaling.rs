@@ -123,7 +123,7 @@ mod tests {
         <Message>No active Lifecycle Action found with instance ID i-1</Message></Error>";
 
     fn client(server: &Server) -> AutoScaling {
-        let signer = Signer::Keys(Credentials::new("ID", "secret"));
+        let signer = Signer::Keys(Credentials::new("ID", "test-key"));
         let authorization = Authorization::V4 { signer, region: "eu-west-1".into() };
         AutoScaling(Api {
             service: &SERVICE,

@@ -215,7 +215,7 @@ mod tests {
 
     fn with_keys(url: Option<&str>, stack: &str) -> CloudFormation {
         let credentials =
-            CredentialSource::Keys { access_key: "ID".into(), secret_key: "secret".into() };
+            CredentialSource::Keys { access_key: "ID".into(), secret_key: "test-key".into() };
         let settings = Settings { url: url.map(str::to_owned), credentials, ..Settings::default() };
         CloudFormation::new(&settings, stack).unwrap()
     }

@@ -29,6 +29,7 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> ExitCode {
+    super::saved_environment::supply_basics();
     // A log file would go into the image, with whatever the commands printed.
     logs::open(if args.verbose { Log::Screen } else { Log::Nowhere }, false);
     process_tree::end_all_on_interrupt();

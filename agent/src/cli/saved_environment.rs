@@ -1,15 +1,24 @@
 //! Gives a later command the proxies, trust stores and endpoints that the last run had.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 
 use crate::host::{process, relay};
 use crate::journal;
 
-/// Starts this program anew if a variable is missing: setting one is not safe once threads exist.
 /// What the caller has set stays as it is.
 pub fn restore() {
-    let saved = journal::read_request().map(|request| request.environment).unwrap_or_default();
+    complete_with(journal::read_request().map(|request| request.environment).unwrap_or_default());
+}
+
+/// Supplies only `HOME` and `PATH`.
+pub fn supply_basics() {
+    complete_with(BTreeMap::new());
+}
+
+/// Starts this program anew if a variable is missing: setting one is not safe once threads exist.
+fn complete_with(saved: BTreeMap<String, String>) {
     let saved = saved.into_iter().filter(|(name, _)| std::env::var_os(name).is_none());
     let basics =
         process::missing_basics().into_iter().map(|(name, value)| (name.to_owned(), value));

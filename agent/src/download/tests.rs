@@ -155,7 +155,7 @@ fn a_request_is_signed_again_for_the_region_that_the_store_names() {
         _ => Reply::new(400, "<Error><Code>Wrong</Code><Region>eu-west-1</Region></Error>"),
     });
     let downloader =
-        with_entry(Scheme::S3Keys { access_key: "ID".into(), secret_key: "a-secret-key".into() });
+        with_entry(Scheme::S3Keys { access_key: "ID".into(), secret_key: "a-test-key".into() });
     let object = Remote {
         authentication: Some("entry".into()),
         ..remote(&format!("{}/moved/key", server.url))

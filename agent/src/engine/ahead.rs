@@ -17,6 +17,7 @@ pub(super) struct Ahead<'a> {
     downloader: &'a Downloader,
     /// How many URLs have each last part of their path.
     object_names: HashMap<String, usize>,
+    has_local_server: bool,
 }
 
 impl<'a> Ahead<'a> {
@@ -41,10 +42,11 @@ impl<'a> Ahead<'a> {
         for (remote, _) in &wanted {
             *object_names.entry(object_name(remote)).or_default() += 1;
         }
+        let has_local_server = wanted.iter().any(|(remote, _)| is_loopback(remote));
         if !wanted.is_empty() {
             downloader.fetch_ahead(wanted);
         }
-        Self { downloader, object_names }
+        Self { downloader, object_names, has_local_server }
     }
 
     pub fn note(&self, action: Action, effect: Effect) {
@@ -53,9 +55,12 @@ impl<'a> Ahead<'a> {
             Action::Command(_) => true,
             _ if effect != Effect::Changed => false,
             Action::Packages(_) | Action::Source(_) | Action::Service(_) => true,
-            // A server on this host may be serving the very file.
+            // A server on this host may be serving the file. A run of downloads is spared the doubt
+            // unless something points to that, or each would wait for the check of the next.
             Action::File(file) => {
-                RESOLVER_FILES.contains(&file.path.as_str())
+                action.remotes().is_empty()
+                    || self.has_local_server
+                    || RESOLVER_FILES.contains(&file.path.as_str())
                     || file.path.rsplit('/').next().is_some_and(|name| self.serves(name, action))
             }
             Action::Group(_) | Action::User(_) => false,
@@ -77,4 +82,13 @@ fn object_name(remote: &Remote) -> String {
     percent_decode_str(address.rsplit('/').next().unwrap_or_default())
         .decode_utf8_lossy()
         .into_owned()
+}
+
+fn is_loopback(remote: &Remote) -> bool {
+    url::Url::parse(&remote.location.text).is_ok_and(|url| match url.host() {
+        Some(url::Host::Ipv4(address)) => address.is_loopback(),
+        Some(url::Host::Ipv6(address)) => address.is_loopback(),
+        Some(url::Host::Domain(name)) => name == "localhost",
+        None => false,
+    })
 }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use crate::config::{Change, Problem, Severity};
+use crate::config::{Change, Problem, Service, Severity};
 use crate::failure::Failure;
 use crate::plan::{Action, Plan, PlannedConfig, Step, StepId};
 use crate::steps::{self, Applied, Context, Effect};
@@ -35,6 +35,10 @@ pub trait Witness: Sync {
         None
     }
 
+    fn was_baked(&self, _step: &Step) -> bool {
+        false
+    }
+
     /// Returns the changes of an earlier, unfinished attempt at the config whose restarts are still owed.
     fn config_starts(&self, _position: usize, _config: &PlannedConfig) -> Vec<Change> {
         Vec::new()
@@ -46,6 +50,9 @@ pub trait Witness: Sync {
     fn step_starts(&self, _step: &Step) -> Result<bool> {
         Ok(false)
     }
+
+    /// The command is about to run, and may never get to exit.
+    fn reboot_comes(&self, _step: &Step) {}
 
     fn step_ends(&self, _step: &Step, _result: Result<&Applied, &Failure>, _time: Duration) {}
 
@@ -172,6 +179,33 @@ impl Engine<'_> {
         self.witness.config_ends(planned);
     }
 
+    fn act(&self, step: &Step, changes: &BTreeSet<Change>, reboots: bool) -> Result<Applied> {
+        match step.action {
+            Action::Command(command) if reboots => {
+                steps::command::apply(command, &[], || self.witness.reboot_comes(step))
+            }
+            // Without the bake its trigger would have fired here, and so started it.
+            Action::Service(service)
+                if service.running.is_none() && self.has_baked_trigger(step, service) =>
+            {
+                let started = Service { running: Some(true), ..service.clone() };
+                steps::apply(Action::Service(&started), changes, self.context)
+            }
+            action => steps::apply(action, changes, self.context),
+        }
+    }
+
+    fn has_baked_trigger(&self, step: &Step, service: &Service) -> bool {
+        let baked = self
+            .plan
+            .steps()
+            .filter(|other| other.id.config == step.id.config && self.witness.was_baked(other));
+        !service.triggers.is_empty()
+            && baked
+                .flat_map(|other| other.action.possible_changes())
+                .any(|change| service.triggers.contains(&change))
+    }
+
     /// What the step changed; `None` if the run has halted.
     fn take_step(&self, step: &Step, changes: &BTreeSet<Change>) -> Option<Vec<Change>> {
         let reboots = self.witness.is_supervised() && step.action.reboots();
@@ -190,7 +224,7 @@ impl Engine<'_> {
         let interrupted = self.witness.step_starts(step);
         let began = Instant::now();
         let result = interrupted.and_then(|interrupted| {
-            let mut applied = steps::apply(step.action, changes, self.context)?;
+            let mut applied = self.act(step, changes, reboots)?;
             // The interrupted attempt may have done the work, and its restarts are still owed.
             if interrupted {
                 applied.changes = step.action.possible_changes();

@@ -10,6 +10,7 @@ use anyhow::{Context as _, Result};
 use serde_json::Value;
 
 use super::seal::{Seal, SealedConfig};
+use crate::config::AUTHENTICATION_KEY;
 use crate::download::{self, Downloader};
 use crate::engine::{self, Halt, Witness};
 use crate::failure::Failure;
@@ -30,6 +31,16 @@ pub fn bake(plan: &Plan, metadata: &Value) -> Result<Vec<String>, Box<Failure>> 
         let reason = "a command that declares a reboot cannot be baked; move it to a set for the boot, or reboot the builder between two bakes";
         return Err(Failure { step: Some(step.id.clone()), ..Failure::new(reason) }.into());
     }
+    let is_out_of_order = |(position, planned): &(usize, &PlannedConfig)| {
+        planned.needs.iter().flatten().any(|need| need > position)
+    };
+    if let Some((_, early)) = plan.configs.iter().enumerate().find(is_out_of_order) {
+        let reason = format!(
+            "{} > dependsOn: a bake keeps the listed order, so list what it needs before it",
+            early.config.name
+        );
+        return Err(Failure::new(reason).into());
+    }
     let _lock = journal::Lock::wait().map_err(Failure::new)?;
     // A second bake adds to the first, or replaces it from the config that it repeats.
     let mut seal = Seal::read().unwrap_or_default();
@@ -37,10 +48,16 @@ pub fn bake(plan: &Plan, metadata: &Value) -> Result<Vec<String>, Box<Failure>> 
         plan.configs.iter().any(|planned| planned.config.name == sealed.name)
     };
     seal.configs.truncate(seal.configs.iter().position(repeats).unwrap_or(usize::MAX));
+    if seal.after(usize::MAX).first_change().is_some() {
+        seal.configs.clear();
+    }
+    // Commands may read the metadata, but a bake that is killed must not leave its passwords behind.
+    let mut metadata = metadata.clone();
+    metadata.as_object_mut().map(|keys| keys.shift_remove(AUTHENTICATION_KEY));
     // Until this bake has succeeded, nothing in the image is to be trusted.
     Seal::default()
         .write()
-        .and_then(|()| saved::leave_for_scripts(metadata))
+        .and_then(|()| saved::leave_for_scripts(&metadata))
         .map_err(Failure::new)?;
 
     let downloader = Downloader::new(&plan.init.authentication, download::Identity::Builder);

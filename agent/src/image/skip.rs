@@ -12,7 +12,6 @@ use crate::config::Remote;
 use crate::download::Downloader;
 use crate::net;
 use crate::plan::{Action, Plan, PlannedConfig, StepId};
-use crate::snapshot::Entry;
 use crate::steps::{self, Finding};
 
 /// Past this, downloading is the quicker way to find out.
@@ -142,9 +141,8 @@ fn same_downloads(
 /// Whether the host is as the first `count` configs left it.
 fn is_intact(plan: &Plan, seal: &Seal, count: usize) -> Result<()> {
     let expected = seal.after(count);
-    for (path, entry) in &expected.paths {
-        let now = Entry::again(path.as_ref(), entry.as_ref());
-        ensure!(now.is_ok_and(|now| now == *entry), "{path} is not as the bake left it");
+    if let Some(path) = expected.first_change() {
+        bail!("{path} is not as the bake left it");
     }
     let steps = plan.configs.iter().take(count).flat_map(|planned| &planned.steps);
     for step in steps.filter(|step| {
@@ -164,6 +162,7 @@ mod tests {
 
     use super::*;
     use crate::config::{INIT_KEY, Init};
+    use crate::snapshot::Entry;
 
     #[test]
     fn a_config_is_not_skipped_without_the_one_that_edited_its_file() {

@@ -1,7 +1,7 @@
 //! Lets one run, update or teardown work on the host at a time. `cfn-init` takes no part in it.
 
 use std::fs::{self, File, OpenOptions, TryLockError};
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::os::unix::fs::OpenOptionsExt;
 
 use anyhow::{Context, Result, ensure};
@@ -21,7 +21,14 @@ impl Lock {
             fs::create_dir_all(FOLDER)?;
             OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(PATH)
         };
-        let mut file = open().with_context(|| format!("could not open {PATH}"))?;
+        // Where no file can be made there is still a folder to lock, and the signal must go out.
+        let fall_back = |error: std::io::Error| match error.kind() {
+            ErrorKind::PermissionDenied => Err(error),
+            _ => File::open("/"),
+        };
+        let mut file = open()
+            .or_else(fall_back)
+            .with_context(|| format!("this needs root: could not open {PATH}"))?;
         loop {
             match file.try_lock() {
                 Ok(()) => break,
@@ -47,7 +54,12 @@ impl Lock {
 
     /// Waits however long it takes.
     pub fn wait() -> Result<Self> {
+        let mut pauses = 0;
         let lock = Self::acquire(|| {
+            pauses += 1;
+            if pauses == 3 {
+                crate::screen::err("Waiting for another cfn-agent to finish.");
+            }
             std::thread::sleep(std::time::Duration::from_millis(100));
             true
         });

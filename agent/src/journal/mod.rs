@@ -21,6 +21,7 @@ use crate::host::atomic;
 pub const FOLDER: &str = "/var/lib/cfn-agent";
 pub const PATH: &str = "/var/lib/cfn-agent/journal.jsonl";
 pub const FORMAT: u32 = 1;
+const SECTOR: usize = 512;
 
 /// A run's state, and the file that keeps it. If the disk takes no more, the run goes on from memory.
 pub struct Journal {
@@ -134,14 +135,22 @@ pub fn check_format(first_line: &[u8]) -> Result<()> {
 }
 
 fn replay(mut lines: impl BufRead) -> Result<State> {
-    let (mut state, mut line) = (None::<State>, Vec::new());
+    let (mut state, mut line, mut offset) = (None::<State>, Vec::new(), 0);
     for number in 1.. {
         line.clear();
         lines.read_until(b'\n', &mut line)?;
         // A crash tears the last line; a power loss may leave zeros for what was not yet flushed.
-        if !line.ends_with(b"\n") || line.contains(&0) {
+        let lost_sectors = line
+            .iter()
+            .rposition(|byte| *byte == 0)
+            .map(|last| (offset + last + 1).is_multiple_of(SECTOR));
+        if !line.ends_with(b"\n")
+            || lost_sectors == Some(true)
+            || lost_sectors.is_some() && lines.fill_buf()?.is_empty()
+        {
             break;
         }
+        offset += line.len();
         if number == 1 {
             check_format(&line)?;
         }

@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::config::Change;
+use crate::config::{Change, Init};
 use crate::failure::Failure;
 use crate::host::identity::Identity;
 use crate::plan::StepId;
 use crate::request::{Addressee, ReadResource, Request};
+use crate::signal::Status;
 use crate::snapshot::Snapshot;
 use crate::steps::Effect;
 
@@ -37,8 +38,10 @@ pub enum Record {
     Entered(Owed),
     Started {
         step: StepId,
-        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-        reboots: bool,
+    },
+    /// The command has passed its `test`, and is about to take the host down.
+    RebootDeclared {
+        step: StepId,
     },
     Finished {
         step: StepId,
@@ -101,7 +104,7 @@ pub struct Begun {
     /// What the run before left to do: teardowns, and by config the changes that no restart followed.
     pub owed_teardown: Vec<Owed>,
     pub owed_changes: BTreeMap<String, Vec<Change>>,
-    /// In an update, what became of the original run's signal.
+    /// What became of an earlier run's signal, which this one does not repeat.
     pub delivery: Option<Delivery>,
 }
 
@@ -118,7 +121,7 @@ pub struct Planned {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Owed {
     pub config: String,
-    /// Its place in the current run's plan; `None` if only an earlier run applied it.
+    /// Its place in the plan; `None` if that was a plan of other sets than the current run's.
     pub position: Option<usize>,
     pub sets: Vec<String>,
     pub teardown: Map<String, Value>,
@@ -134,6 +137,7 @@ pub enum Outcome {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Delivery {
     pub to: Addressee,
+    pub status: Status,
     pub receipt: Receipt,
     /// CloudFormation's or the network's words, unless it was delivered.
     pub detail: Option<String>,
@@ -153,5 +157,16 @@ impl Outcome {
             Self::Success => None,
             Self::Failure(failure) => Some(failure),
         }
+    }
+}
+
+impl Planned {
+    /// Has the passwords and keys of its Authentication block masked from now on.
+    pub fn remember_secrets(&self) {
+        let authentication = Init::read(&self.metadata).map(|init| init.authentication);
+        authentication
+            .iter()
+            .flat_map(|entries| entries.secrets())
+            .for_each(crate::secrets::remember);
     }
 }

@@ -77,7 +77,10 @@ impl State {
             owed_changes,
             delivery,
         } = begun;
-        owed_teardown.iter_mut().for_each(|owed| owed.position = None);
+        owed_teardown
+            .iter_mut()
+            .filter(|owed| owed.sets != request.sets)
+            .for_each(|owed| owed.position = None);
         let addressee = delivery.as_ref().map(|delivery| delivery.to.clone());
         Self {
             host,
@@ -127,9 +130,25 @@ impl State {
         })
     }
 
+    pub fn owes_hook(&self) -> bool {
+        self.request.lifecycle_hook.is_some() && !self.hook_completed && !self.is_update
+    }
+
+    pub fn owes_anything(&self) -> bool {
+        self.owes_signal() || self.owes_hook()
+    }
+
+    /// Whether this run was about the same metadata. After a failure any change may be the fix, a
+    /// password for one; otherwise only what the chosen configs do counts.
+    pub fn has_applied(&self, planned: &Planned) -> bool {
+        let has_failed = matches!(self.outcome, Some(Outcome::Failure(_)));
+        self.planned.as_ref().is_some_and(|saved| {
+            saved.digest == planned.digest && (!has_failed || saved.metadata == planned.metadata)
+        })
+    }
+
     pub fn owes_signal(&self) -> bool {
-        !self.is_update
-            && self.addressee.as_ref().is_some_and(|addressee| self.owes_signal_to(addressee))
+        self.addressee.as_ref().is_some_and(|addressee| self.owes_signal_to(addressee))
     }
 
     pub fn apply(&mut self, record: Record) {
@@ -160,9 +179,10 @@ impl State {
                     .extend(Some(entered).filter(|entered| !entered.teardown.is_empty()));
                 self.owed_teardown.sort_by_key(|owed| owed.position);
             }
-            Record::Started { step, reboots } => {
+            Record::RebootDeclared { step } => self.entry(step).reboots = true,
+            Record::Started { step } => {
                 let step = self.entry(step);
-                (step.progress, step.reboots, step.flushed) = (Progress::Started, reboots, false);
+                (step.progress, step.reboots, step.flushed) = (Progress::Started, false, false);
                 step.open_starts = step.open_starts.saturating_add(1);
             }
             Record::Finished { step, effect, seconds, changes, paths } => {

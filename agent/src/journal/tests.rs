@@ -16,7 +16,7 @@ fn done(step: &StepId, effect: Effect) -> [Record; 2] {
         changes: Vec::new(),
         paths: Vec::new(),
     };
-    [Record::Started { step: step.clone(), reboots: false }, finished]
+    [Record::Started { step: step.clone() }, finished]
 }
 
 fn resumed(boot: &str) -> Record {
@@ -57,7 +57,7 @@ fn a_power_loss_undoes_only_changes_that_were_not_flushed() {
 #[test]
 fn a_command_that_declared_a_reboot_is_finished_by_it() {
     let step = id("commands", "reboot");
-    let started = Record::Started { step: step.clone(), reboots: true };
+    let started = Record::RebootDeclared { step: step.clone() };
     assert!(!is_finished(&[started.clone(), resumed("first")], &step));
     assert!(is_finished(&[started, resumed("second"), resumed("third")], &step));
 }
@@ -71,18 +71,19 @@ fn damage_and_newer_formats_are_errors() {
     );
     assert!(error(b"{\"format\": 2}\n").contains("newer cfn-agent"));
     assert!(error(b"").contains("line 1"));
+    assert!(error(&[&text_of(&[])[..], b"{\0}\n{}\n"].concat()).contains("line 2 is damaged"));
 }
 
 proptest! {
     #![proptest_config(crate::json::tests::seeded())]
 
     #[test]
-    fn a_journal_cut_anywhere_is_read_and_continued(cut in any::<prop::sample::Index>(), zeros in 0..3usize) {
+    fn a_journal_cut_anywhere_is_read_and_continued(cut in any::<prop::sample::Index>(), zeros in 0..2usize) {
         let steps = ["1", "2", "3"].map(|key| id("commands", key));
         let (head, whole) = (text_of(&[]).len(), text_of(&steps.each_ref().map(|step| done(step, Effect::Changed)).concat()));
         let kept = &whole[..head + cut.index(whole.len() - head)];
         let mut file = tempfile::NamedTempFile::new().unwrap();
-        file.write_all(&[kept, &b"\0\0}\n".repeat(zeros)].concat()).unwrap();
+        file.write_all(&[kept, &[&vec![0; SECTOR - kept.len() % SECTOR][..], b"}\n{}\n"].concat().repeat(zeros)].concat()).unwrap();
         let read = || replay(&fs::read(file.path()).unwrap()[..]).unwrap();
         let lines = kept.iter().filter(|byte| **byte == b'\n').count();
         prop_assert_eq!(read().steps().count(), lines / 2);

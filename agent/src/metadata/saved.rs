@@ -43,8 +43,7 @@ pub fn was_used_on(host: &Identity) -> bool {
 }
 
 fn applied_name(stack: &str, resource: &str) -> PathBuf {
-    // One caller may give the stack's name and the other its ARN, `...:stack/NAME/UUID`.
-    let stack = stack.split('/').nth(1).unwrap_or(stack);
+    let stack = crate::request::stack_name(stack);
     Path::new("applied").join(json::digest(&json!([stack, resource])) + ".json")
 }
 

@@ -183,7 +183,7 @@ impl Source {
             let is_ours = |tags: &Tags| {
                 self.stack
                     .as_deref()
-                    .is_some_and(|stack| stack.split('/').nth(1).unwrap_or(stack) == tags.stack)
+                    .is_some_and(|stack| crate::request::stack_name(stack) == tags.stack)
             };
             self.tags.clone().or_else(in_imds).filter(is_ours).map(|tags| tags.logical_id)
         };

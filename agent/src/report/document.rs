@@ -37,6 +37,7 @@ pub fn of(state: Option<&State>, is_live: bool) -> Value {
             Addressee::Resource { resource, .. } => resource.0.as_str(),
             Addressee::Handle(_) => "handle",
         }),
+        "signal_status": state.delivery.as_ref().map(|delivery| delivery.status.as_str()),
         "signal_detail": state.delivery.as_ref().and_then(|delivery| delivery.detail.as_ref()),
         "instance": state.host.instance,
         "stack": planned.and_then(|planned| planned.stack.as_ref()),

@@ -102,7 +102,8 @@ pub fn status(state: &State, is_live: bool) -> String {
     }
     let _ = write!(text, "\nSignal:    {}", signal(state));
     if let Some(addressee) = &state.addressee {
-        let _ = write!(text, " (to {addressee})");
+        let status = state.delivery.as_ref().map(|delivery| format!("{} ", delivery.status));
+        let _ = write!(text, " ({}to {addressee})", status.unwrap_or_default());
     }
     if let Some(detail) = state.delivery.as_ref().and_then(|delivery| delivery.detail.as_ref()) {
         let _ = write!(text, ": {detail}");

@@ -18,7 +18,12 @@ const FALLBACK_PATH: &str = "/bin:/usr/bin";
 const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(10);
 
 /// `variables` are added to the environment, even where `env` replaces it.
-pub fn apply(command: &Command, variables: &[(&str, &str)]) -> Result<Applied> {
+/// `past_test` is called once it is certain that the command will run.
+pub fn apply(
+    command: &Command,
+    variables: &[(&str, &str)],
+    past_test: impl FnOnce(),
+) -> Result<Applied> {
     let name = &command.name;
     log::debug!("Running command {name}");
     let invocation = resolve(command)?;
@@ -46,6 +51,7 @@ pub fn apply(command: &Command, variables: &[(&str, &str)]) -> Result<Applied> {
         }
     }
 
+    past_test();
     let line = invocation
         .run_as
         .as_ref()

@@ -48,6 +48,17 @@ impl Run {
         engine::log_end(outcome.failure());
         self.journal.record_durably(Record::Decided { outcome });
         self.print_summary();
+        if self.journal.state.is_update {
+            return self.exit();
+        }
+        if let Some(earlier) =
+            self.journal.state.delivery.as_ref().filter(|_| !self.journal.state.owes_signal())
+        {
+            say(&format!(
+                "{} has had this instance's signal already, which was {}.",
+                earlier.to, earlier.status
+            ));
+        }
         self.send_again()
     }
 
@@ -94,6 +105,7 @@ impl Run {
     pub(super) fn send_again(&mut self) -> Exit {
         let has_succeeded = self.has_succeeded();
         if self.journal.state.is_update {
+            self.signal();
             return self.exit();
         }
         if !self.journal.state.request.is_offline() {
@@ -124,14 +136,25 @@ impl Run {
         self.exit()
     }
 
-    fn signal(&mut self) {
+    pub(super) fn signal(&mut self) {
         let state = &self.journal.state;
         let Some(to) = state.addressee.clone().filter(|to| state.owes_signal_to(to)) else {
             return;
         };
-        let status = if self.has_succeeded() { Status::Success } else { Status::Failure };
+        let status = match &state.delivery {
+            // What an update makes of the host is not what the stack was to be told.
+            Some(original) if state.is_update => original.status,
+            _ if self.has_succeeded() => Status::Success,
+            _ => Status::Failure,
+        };
         let (receipt, detail) = match self.timed("signal", |run| run.deliver(&to, status)) {
-            Ok(signal::Delivery::Delivered | signal::Delivery::AlreadyThere(_)) => {
+            Ok(signal::Delivery::AlreadyThere(words)) => {
+                say(&format!(
+                    "{to} has had a signal from this instance already, and that one stands."
+                ));
+                (Receipt::Delivered, Some(words))
+            }
+            Ok(signal::Delivery::Delivered) => {
                 say(&format!("Signalled {status} to {to}."));
                 (Receipt::Delivered, None)
             }
@@ -150,7 +173,7 @@ impl Run {
                 (Receipt::Undelivered, Some(words))
             }
         };
-        self.journal.record_durably(Record::Signalled(Delivery { to, receipt, detail }));
+        self.journal.record_durably(Record::Signalled(Delivery { to, status, receipt, detail }));
     }
 
     /// Has a time budget of its own, whatever is left of the run's.
@@ -190,9 +213,8 @@ impl Run {
 
     pub(super) fn exit(&self) -> Exit {
         let state = &self.journal.state;
-        let owes_hook =
-            state.request.lifecycle_hook.is_some() && !state.hook_completed && !state.is_update;
-        match (self.has_succeeded(), state.owes_signal() || owes_hook) {
+
+        match (self.has_succeeded(), state.owes_anything() && !state.is_update) {
             (false, _) => Exit::HostFailed,
             (true, true) => Exit::Undelivered,
             (true, false) => Exit::Done,

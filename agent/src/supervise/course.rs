@@ -8,7 +8,7 @@ use super::worker::Task;
 use super::{Exit, Run, Stop, boot_unit, say, start};
 use crate::failure::Failure;
 use crate::gates::Gate;
-use crate::journal::{Journal, Progress, Record};
+use crate::journal::{Journal, Planned, Progress, Record};
 use crate::metadata::source::Reading;
 
 const POOL_POLL: Duration = Duration::from_secs(1);
@@ -24,6 +24,9 @@ impl Run {
                 let reading = reading.unwrap_or_else(|| self.timed("metadata", Self::read));
                 self.adopt(reading?)?;
             }
+            self.journal.state.planned.iter().for_each(Planned::remember_secrets);
+            // Asked now for the answer to fall back on.
+            self.is_bound_for_pool();
             self.is_armed =
                 self.journal.state.is_update || self.journal.is_on_disk() && boot_unit::arm();
             self.make_ready()
@@ -85,7 +88,7 @@ impl Run {
             self.leave_pool()?;
         }
         self.complete_hook(true);
-        self.pass(&remote)
+        if self.journal.state.is_update { Ok(()) } else { self.pass(&remote) }
     }
 
     fn apply(&mut self) -> Result<(), Stop> {
@@ -103,6 +106,7 @@ impl Run {
             self.delegate(Task::Apply)?;
         }
         let Some(step) = awaited_reboot(&self.journal) else { return Ok(()) };
+        self.count_time();
         say(&format!("Waiting for the reboot that {step} declared."));
         if !self.is_armed {
             log::warn!(
@@ -145,8 +149,7 @@ impl Run {
 
     /// A hook that cannot be completed does not hold the signal; it shows in the exit status.
     pub(super) fn complete_hook(&mut self, proceed: bool) {
-        let is_due = self.journal.state.request.lifecycle_hook.is_some()
-            && !self.journal.state.hook_completed;
+        let is_due = self.journal.state.owes_hook();
         let Some(group) = self.join_group().filter(|_| is_due).cloned() else { return };
         match self.timed("lifecycle hook", |_| group.complete(proceed)) {
             Ok(()) => {
@@ -160,13 +163,13 @@ impl Run {
         }
     }
 
-    pub(super) fn is_bound_for_pool(&self) -> bool {
+    pub(super) fn is_bound_for_pool(&mut self) -> bool {
         let state = &self.journal.state;
         let is_awaited = state.addressee.is_some() || state.request.lifecycle_hook.is_some();
-        is_awaited
-            && !state.is_update
-            && state.host.instance.is_some()
-            && group::destination() == Some(Destination::WarmPool)
+        if is_awaited && !state.is_update && state.host.instance.is_some() {
+            self.destination = group::destination().or(self.destination);
+        }
+        self.destination == Some(Destination::WarmPool)
     }
 
     /// The time here does not count, and being stopped here is no failure.
@@ -184,7 +187,7 @@ impl Run {
             }
             self.events.next_regardless_of_deadline(POOL_POLL).map_err(|_| Stop::Paused)?;
         }
-        self.counted_until = Instant::now();
+        (self.counted_until, self.destination) = (Instant::now(), Some(Destination::Service));
         Ok(())
     }
 
@@ -197,7 +200,7 @@ impl Run {
         // Only now, so that a restart before this line reads the metadata once more.
         self.journal.record_durably(Record::Reopened);
         let (planned, state) = (reading?.planned.map_err(Failure::new)?, &self.journal.state);
-        if state.planned.as_ref().is_none_or(|saved| saved.digest != planned.digest) {
+        if !state.has_applied(&planned) {
             say("The metadata has changed meanwhile; applying it.");
             let to = state.addressee.clone();
             self.journal =

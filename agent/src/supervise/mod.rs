@@ -9,6 +9,7 @@ mod course;
 mod events;
 mod group;
 mod recorder;
+mod sequel;
 mod start;
 mod task;
 mod upload;
@@ -63,6 +64,8 @@ struct Run {
     counted_until: Instant,
     /// When the worker last started a step.
     step_began: Option<Instant>,
+    /// The last answer of the metadata service, for when it gives none.
+    destination: Option<group::Destination>,
 }
 
 impl Run {

@@ -97,6 +97,19 @@ impl Witness for Following<'_> {
         })
     }
 
+    fn was_baked(&self, step: &Step) -> bool {
+        self.recorder.with_state(|state| {
+            state
+                .step(&step.id)
+                .is_some_and(|step| matches!(step.progress, Progress::Finished(Effect::Baked, _)))
+        })
+    }
+
+    fn reboot_comes(&self, step: &Step) {
+        self.recorder.record(Record::RebootDeclared { step: step.id.clone() });
+        self.recorder.book().journal.sync();
+    }
+
     fn config_starts(&self, position: usize, planned: &PlannedConfig) -> Vec<Change> {
         let (config, teardown) =
             (planned.config.name.clone(), planned.config.teardown_as_written());
@@ -125,8 +138,7 @@ impl Witness for Following<'_> {
         if matches!(step.action, Action::Command(_) | Action::Packages(_)) {
             self.recorder.flush_changes(book);
         }
-        self.recorder
-            .write(book, Record::Started { step: step.id.clone(), reboots: step.action.reboots() });
+        self.recorder.write(book, Record::Started { step: step.id.clone() });
         let files_of = matches!(step.action, Action::File(_)).then(|| step.id.config.clone());
         // A step that is started again may be what takes the host down, so that start must count.
         if files_of.is_none() || files_of != book.writing_files_of || starts > 0 {

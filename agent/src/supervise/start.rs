@@ -5,19 +5,15 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::events::Events;
-use super::{Exit, Run, Stop, boot_unit, say};
+use super::{Exit, Run, boot_unit, say};
 use crate::aws::{CredentialSource, Imds};
 use crate::failure::Failure;
 use crate::host::identity::{self, Identity};
-use crate::journal::{self, Begun, Journal, Lock, Outcome, Record, State};
+use crate::journal::{self, Begun, Journal, Lock, Outcome, Receipt, Record, State};
 use crate::metadata::saved;
-use crate::metadata::source::{Reading, Source};
+use crate::metadata::source::Source;
 use crate::request::Request;
 use crate::{net, teardown};
-
-/// How often an update is tried before it waits for the next change of metadata.
-const MOST_UPDATE_ATTEMPTS: u32 = 3;
-const POLL_BUDGET: Duration = Duration::from_secs(20);
 
 /// What every call starts with.
 struct Start {
@@ -28,7 +24,7 @@ struct Start {
 
 /// `cfn-agent run`.
 pub fn run(request: Request, force: bool) -> Exit {
-    Start::new(request.timeout()).map_or_else(|exit| exit, |start| start.run(request, force))
+    Start::new(request.timeout()).map_or_else(|exit| exit, |start| start.run(request, force, None))
 }
 
 /// The boot service. `configured` gives the unit's own options, for a host with no saved request.
@@ -41,9 +37,9 @@ pub fn boot(configured: impl FnOnce() -> Result<Request>) -> Exit {
         // Nothing but SIGKILL ends a run within a boot without a word in the journal.
         Ok(Some(state)) if was_killed(&state) => start.report_killed(state),
         Ok(Some(state)) if !state.is_update && state.outcome.is_none() => {
-            start.run(state.request, false)
+            start.run(state.request, false, None)
         }
-        Ok(Some(state)) if state.owes_signal() => {
+        Ok(Some(state)) if state.outcome.is_some() && state.owes_anything() => {
             start.take_up(state).map_or_else(|exit| exit, |mut run| run.send_again())
         }
         Ok(Some(state)) => {
@@ -59,8 +55,16 @@ pub fn boot(configured: impl FnOnce() -> Result<Request>) -> Exit {
         }
         // A journal that cannot be read fails the run, and that is signalled.
         Ok(None) | Err(_) => match configured() {
-            Ok(request) => start.run(request, false),
-            Err(error) => Exit::WrongCall(format!("{error:#}")),
+            Ok(request) => start.run(request, false, None),
+            // Nobody has checked that file, and whoever the tags name should not wait in vain.
+            Err(error) => {
+                let by_tags =
+                    Request { timeout_seconds: net::PATIENCE.as_secs_f64(), ..Request::default() };
+                match start.run(by_tags, false, Some(format!("{error:#}"))) {
+                    Exit::NoStack(_) => Exit::WrongCall(format!("{error:#}")),
+                    exit => exit,
+                }
+            }
         },
     }
 }
@@ -79,7 +83,12 @@ pub fn after_stop() -> Exit {
         Ok(Some(state)) if was_killed(&state) => start.report_killed(state),
         // After a refusal the agent has just said all there is to say.
         Ok(Some(state))
-            if state.outcome.is_some() && state.owes_signal() && state.delivery.is_none() =>
+            if state.outcome.is_some()
+                && state.owes_anything()
+                && state
+                    .delivery
+                    .as_ref()
+                    .is_none_or(|sent| sent.receipt != Receipt::Undelivered) =>
         {
             start.take_up(state).map_or_else(|exit| exit, |mut run| run.send_again())
         }
@@ -132,25 +141,32 @@ impl Start {
         }
     }
 
-    fn run(mut self, request: Request, force: bool) -> Exit {
+    /// `mistake` is a reason to fail at once, which is signalled all the same.
+    fn run(mut self, request: Request, force: bool, mistake: Option<String>) -> Exit {
         self.events.allow(request.timeout(), 0.0);
         let instance = net::within(request.timeout(), || instance_for(&request));
-        let host = Identity::here(instance.as_ref().ok().cloned().flatten());
+        let mut host = Identity::here(instance.as_ref().ok().cloned().flatten());
         let history = journal::read().or_else(|error| {
             if force && journal::set_aside().is_ok() { Ok(None) } else { Err(error) }
         });
-        let (history, obstacle) = match (history, instance) {
+        let (history, obstacle) = match (
+            history.map(|history| history.filter(|state| state.host.is_same_host(&host))),
+            instance,
+        ) {
             (Err(error), _) => {
                 (None, Some(format!("{error:#}; `run --force` sets it aside and starts afresh")))
             }
-            (Ok(_), Err(error)) => (None, Some(format!("{error:#}"))),
-            (Ok(history), Ok(_)) => (history.filter(|state| state.host.is_same_host(&host)), None),
+            (Ok(None), Err(error)) => (None, Some(format!("{error:#}"))),
+            (Ok(history), _) => (history, None),
         };
-        let is_same_work =
-            history.as_ref().is_some_and(|state| state.request.asks_same_work(&request));
-        let resumes =
-            is_same_work && !force && history.as_ref().is_some_and(|state| state.outcome.is_none());
-        let known = history.as_ref().filter(|_| resumes).and_then(|state| state.planned.as_ref());
+        host.instance = host.instance.or_else(|| history.as_ref()?.host.instance.clone());
+        let resumes = |state: &State| {
+            !force && state.outcome.is_none() && state.request.asks_same_work(&request)
+        };
+        let known = history
+            .as_ref()
+            .filter(|state| resumes(state))
+            .and_then(|state| state.planned.as_ref());
         let source = match net::within(request.timeout(), || {
             Source::locate(&request, known, host.instance.is_some())
         }) {
@@ -158,7 +174,7 @@ impl Start {
             Err(error) => return Exit::NoStack(format!("{error:#}")),
         };
         let begun = begun(host, &request, history.as_ref());
-        match (history, obstacle) {
+        match (history, mistake.or(obstacle)) {
             // The journal may be another's, or the only record of something: it stays as it is.
             (_, Some(obstacle)) => {
                 let mut run = self.into_run(source, Journal::in_memory(State::new(begun)));
@@ -170,13 +186,13 @@ impl Start {
                 run.address_provisionally();
                 run.carry_out(None)
             }
-            (Some(state), None) if resumes => {
+            (Some(state), None) if resumes(&state) => {
                 let mut run = self.into_run(source, Journal::reopen(state));
                 run.resume_as(request);
                 run.carry_out(None)
             }
             (Some(state), None) => {
-                self.into_run(source, Journal::reopen(state)).follow(begun, force, is_same_work)
+                self.into_run(source, Journal::reopen(state)).follow(begun, force)
             }
         }
     }
@@ -216,6 +232,7 @@ impl Start {
             is_armed: false,
             counted_until: self.began,
             step_began: None,
+            destination: None,
         }
     }
 }
@@ -228,7 +245,9 @@ fn instance_for(request: &Request) -> Result<Option<String>> {
         request.aws.credentials,
         CredentialSource::InstanceIdentity | CredentialSource::Role(_)
     );
-    if request.heat || request.is_offline() {
+    // Away from EC2 the metadata address takes seconds to stay silent, unless another one is named.
+    let names_imds = net::variable("AWS_EC2_METADATA_SERVICE_ENDPOINT").is_some();
+    if request.heat || request.is_offline() && !names_imds {
         Ok(None)
     } else if calls_stack && signs_as_instance || request.needs_instance() {
         Imds::shared().instance_id().map(Some)
@@ -249,144 +268,5 @@ pub(super) fn begun(host: Identity, request: &Request, earlier: Option<&State>) 
         owed_teardown: earlier.map(|state| state.owed_teardown.clone()).unwrap_or_default(),
         owed_changes: earlier.map(|state| state.owed_changes.clone()).unwrap_or_default(),
         ..Begun::default()
-    }
-}
-
-impl Run {
-    fn address_provisionally(&mut self) {
-        self.journal.record(Record::Addressed { to: self.source.provisional_addressee() });
-    }
-
-    /// Lets this call's flags replace the saved ones, so that a mistaken addressee can be put right.
-    fn resume_as(&mut self, request: Request) {
-        let names = |request: &Request| {
-            (request.signal_resource.clone(), request.signal_url.clone(), request.no_signal)
-        };
-        let state = &self.journal.state;
-        let is_readdressed =
-            names(&state.request) != names(&request) || state.request.stack != request.stack;
-        if state.outcome.is_none() {
-            say("Resuming the run that was interrupted.");
-            self.events.allow(request.timeout(), state.spent);
-        }
-        self.journal
-            .record_durably(Record::Resumed { boot: identity::boot_id(), request: request.into() });
-        if is_readdressed {
-            self.address_provisionally();
-        }
-    }
-
-    /// A call that comes after another run on this host.
-    fn follow(mut self, begun: Begun, force: bool, is_same_work: bool) -> Exit {
-        let is_finished = self.journal.state.outcome.is_some();
-        if is_finished && self.journal.state.owes_signal() {
-            let mistook_stack = !is_same_work && self.journal.state.planned.is_none();
-            if is_same_work {
-                self.resume_as(begun.request.clone());
-            }
-            // The outcome of reading the wrong stack says nothing of this host.
-            if !mistook_stack {
-                self.send_again();
-            }
-        }
-        let reading = self.read();
-        if let Ok(Reading { addressee: Err(mistake), .. }) = &reading {
-            return Exit::WrongCall(format!("{mistake:#}"));
-        }
-        let saved_digest = self.journal.state.planned.as_ref().map(|planned| &planned.digest);
-        match &reading {
-            _ if force || !is_finished => {}
-            Ok(Reading { planned: Ok(planned), addressee: Ok(addressee) })
-                if Some(&planned.digest) == saved_digest =>
-            {
-                let is_new = addressee.is_some() && *addressee != self.journal.state.addressee;
-                if !is_new {
-                    return self.repeat();
-                }
-                // The work is done, but whoever asks now has gates of their own, and has not been told.
-                self.resume_as(begun.request);
-                self.journal.record(Record::Addressed { to: addressee.clone() });
-                if self.journal.state.outcome != Some(Outcome::Success) {
-                    return self.send_again();
-                }
-                self.journal.record(Record::Reopened);
-                return self.carry_out(None);
-            }
-            Ok(Reading { planned: Ok(_), .. }) => {
-                say("The metadata has changed since the last run.")
-            }
-            _ if !is_same_work => {}
-            Ok(Reading { planned: Err(error), .. }) => {
-                log::warn!("{error:#}");
-                return self.repeat();
-            }
-            Err(_) => return self.repeat(),
-        }
-        self.journal = Journal::begin(Begun { is_first: begun.is_first && !force, ..begun });
-        self.address_provisionally();
-        self.carry_out(Some(reading))
-    }
-
-    fn repeat(&self) -> Exit {
-        say("Nothing to do: this host has had its run. --force repeats the work.");
-        self.print_summary();
-        self.exit()
-    }
-
-    fn update(mut self, retries: bool) -> Exit {
-        if self.journal.state.outcome.is_none() {
-            self.resume_as(self.journal.state.request.clone());
-            return self.carry_out(None);
-        }
-        if self.journal.state.request.metadata_file.as_deref().is_some_and(|path| path == "-") {
-            return Exit::NoStack(
-                "the last run read its metadata from standard input, so there is nothing to watch"
-                    .into(),
-            );
-        }
-        self.events.allow(POLL_BUDGET, 0.0);
-        let source = self.source.clone();
-        let poll = move || {
-            if retries {
-                source.read().planned
-            } else {
-                net::without_retries(|| source.read().planned)
-            }
-        };
-        let planned = match self.events.call("while reading the metadata", poll) {
-            Ok(Ok(planned)) => planned,
-            Ok(Err(error)) => return Exit::NoMetadata(format!("{error:#}")),
-            Err(Stop::Failed(failure)) => return Exit::NoMetadata(failure.reason),
-            Err(_) => return Exit::Paused,
-        };
-        let state = &self.journal.state;
-        self.events.allow(state.request.timeout(), 0.0);
-        let has_failed = state.is_update && state.outcome != Some(Outcome::Success);
-        if state.planned.as_ref().is_none_or(|saved| saved.digest != planned.digest) {
-            say("The metadata has changed; applying it.");
-            let begun = begun(state.host.clone(), &state.request, Some(state));
-            self.journal = Journal::begin(Begun {
-                is_update: true,
-                is_first: false,
-                delivery: state.delivery.clone(),
-                ..begun
-            });
-            self.journal.record_durably(Record::Planned(planned.into()));
-        } else if has_failed && state.attempts < MOST_UPDATE_ATTEMPTS {
-            say(&format!(
-                "Trying the update again (attempt {} of {MOST_UPDATE_ATTEMPTS}).",
-                state.attempts + 1
-            ));
-            self.resume_as(state.request.clone());
-            self.journal.record_durably(Record::Reopened);
-        } else if has_failed {
-            say(&format!(
-                "The update has failed {MOST_UPDATE_ATTEMPTS} times, and waits for another change; `cfn-agent status` says why."
-            ));
-            return Exit::HostFailed;
-        } else {
-            return Exit::Unchanged;
-        }
-        self.carry_out(None)
     }
 }

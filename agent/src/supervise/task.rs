@@ -19,7 +19,7 @@ use crate::journal::{Progress, Record};
 use crate::{engine, logs, screen};
 
 /// How much of the time spent a power loss can make us forget.
-const TICK: Duration = Duration::from_secs(30);
+const TICK: Duration = Duration::from_secs(10);
 
 /// What is known of a worker.
 struct Followed {
@@ -39,11 +39,13 @@ impl Run {
             .spawn(task)
             .map_err(|error| Failure::new(error.context("could not start the worker")))?;
         let ended = loop {
+            if self.counted_until.elapsed() >= TICK {
+                self.count_time();
+            }
             match self.events.next(TICK) {
                 Ok(Some(Event::Worker(message))) => self.hear(*message, &mut worker),
                 Ok(Some(Event::WorkerGone(status))) => break Ok(status),
-                Ok(Some(_)) => {}
-                Ok(None) => self.count_time(),
+                Ok(_) => {}
                 Err(interruption) => break Err(interruption),
             }
         };
@@ -170,7 +172,12 @@ impl Run {
         match message {
             Message::Recorded(record) => {
                 match &record {
-                    Record::Started { .. } => self.step_began = Some(std::time::Instant::now()),
+                    Record::Started { step } => {
+                        self.step_began = Some(std::time::Instant::now());
+                        if step.section != "files" {
+                            self.count_time();
+                        }
+                    }
                     Record::Finished { step, effect, seconds, .. } => {
                         screen::out(&engine::step_line(step, effect.name(), *seconds))
                     }

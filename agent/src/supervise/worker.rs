@@ -89,6 +89,7 @@ pub fn main() -> Result<()> {
 
     let verdict = match job.task {
         Task::Pass(gates, settings) => {
+            job.state.planned.iter().for_each(Planned::remember_secrets);
             let report = |closed| supervisor.tell(&Message::ClosedGates(closed));
             gates::wait(&gates, &settings, job.state.host.instance.as_deref(), report)
                 .map_err(|error| Failure::new(error).into())
@@ -130,7 +131,10 @@ fn apply(
     let plan = Plan::new(&init, &sets)
         .map_err(|error| Failure::new(error.to_string().trim_start_matches("Error: ")))?;
     engine::vet(&plan, true)?;
-    if plan.configs.is_empty() {
+    // An update may well take the last config away, which is then torn down.
+    if plan.configs.is_empty()
+        && !(init.sets.is_some() && recorder.with_state(|state| state.is_update))
+    {
         let why = if init.sets.is_some() {
             "the chosen config sets are empty"
         } else {
