@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::config::{
     Change, Command, Config, Content, File, Group, Init, Member, Packages, Problem, Remote,
-    Service, Source, User, nearest,
+    SETS_KEY, Service, Source, User, nearest,
 };
 
 /// Sets that include each other twice over grow exponentially.
@@ -63,7 +63,12 @@ pub enum Action<'a> {
 pub fn set_names(list: &str) -> Vec<String> {
     let names: Vec<String> =
         list.split(',').map(str::trim).filter(|name| !name.is_empty()).map(str::to_owned).collect();
-    if names.is_empty() { vec!["default".to_owned()] } else { names }
+    match (names.is_empty(), list.trim()) {
+        (false, _) => names,
+        (true, "") => vec!["default".to_owned()],
+        // `-c "$A,$B"` with both unset is a mistake, and names no set.
+        (true, commas) => vec![commas.to_owned()],
+    }
 }
 
 impl<'a> Plan<'a> {
@@ -176,6 +181,11 @@ fn expand<'a>(init: &'a Init, name: &str, budget: &mut usize) -> Result<Vec<&'a 
     let members =
         |name: &str| sets.iter().find(|set| set.name == name).map(|set| set.members.iter());
     let Some(top) = members(name) else {
+        if let Some(problem) = init.problems.iter().find(|problem| {
+            sets.is_empty() && problem.path.last().is_some_and(|key| key == SETS_KEY)
+        }) {
+            bail!("{problem}");
+        }
         let names: Vec<&str> = sets.iter().map(|set| set.name.as_str()).collect();
         let hint = match nearest(name, names.iter().copied()) {
             Some(near) => format!("did you mean `{near}`?"),

@@ -42,7 +42,9 @@ pub fn mask_bytes(text: &[u8]) -> Cow<'_, [u8]> {
     }
     for end in memmem::find_iter(text, "--secret-key").map(|at| at + "--secret-key".len()) {
         let gap = text[end..].iter().take_while(|byte| b" ='\",".contains(byte)).count();
-        hidden.push(end + gap..word_end(text, end + gap));
+        if !text[end + gap..].starts_with(b"--") {
+            hidden.push(end + gap..word_end(text, end + gap));
+        }
     }
     hidden.retain(|range| !range.is_empty());
     if hidden.is_empty() {

@@ -55,11 +55,13 @@ pub fn main(program: &str, words: Vec<OsString>) -> ExitCode {
         screen::err(&text);
         return ExitCode::SUCCESS;
     };
-    drop(metadata);
 
     engine::log_start();
     let failure = build(&call, &init).err();
     engine::log_end(failure.as_deref());
+    if let (None, Input::Resource { stack, resource }) = (&failure, &input) {
+        let _ = saved::note_applied(stack, resource, &metadata);
+    }
     failure.map_or(ExitCode::SUCCESS, |failure| {
         screen::err(&format!("Error occurred during build: {failure}"));
         ExitCode::FAILURE
@@ -91,7 +93,7 @@ fn fetch(call: &Call, input: &Input) -> Result<Value> {
             let metadata = metadata.filter(|metadata| !json::is_empty(metadata));
             let metadata = metadata
                 .with_context(|| format!("Error: {resource} does not specify any metadata"))?;
-            let _ = saved::note_applied(stack, resource, &metadata);
+            let _ = saved::note_first_attempt(stack, resource, &metadata);
             let on_ec2 = matches!(
                 settings.credentials,
                 CredentialSource::InstanceIdentity | CredentialSource::Role(_)

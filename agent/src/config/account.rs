@@ -20,21 +20,23 @@ pub struct User {
 }
 
 pub(super) fn read_group(reader: &mut Reader, name: &str, value: &Value) -> Option<Group> {
-    let attributes = reader.object(value)?;
+    let attributes = reader.lenient_object(value);
     reader.known_keys(attributes, &["gid"], &[]);
     let gid = reader.field(attributes, "gid", Reader::whole_number);
     Some(Group { name: reader.name(name)?, gid })
 }
 
 pub(super) fn read_user(reader: &mut Reader, name: &str, value: &Value) -> Option<User> {
-    let attributes = reader.object(value)?;
+    let attributes = reader.lenient_object(value);
     reader.known_keys(attributes, &["uid", "groups", "homeDir"], &[("home", "homeDir")]);
     Some(User {
         uid: reader.field(attributes, "uid", Reader::whole_number),
         groups: reader
             .field(attributes, "groups", |r, names| Some(r.texts(names)))
             .unwrap_or_default(),
-        home: reader.field(attributes, "homeDir", Reader::text),
+        home: reader.field(attributes, "homeDir", |r, home| {
+            (!crate::json::is_empty(home)).then(|| r.text(home))?
+        }),
         name: reader.name(name)?,
     })
 }

@@ -132,7 +132,10 @@ fn read_config(
     reader.known_keys(sections, CONFIG_KEYS, &[]);
     let mut config = Config {
         name: name.to_owned(),
-        packages: reader.section(sections, "packages", package::read),
+        packages: reader.section(sections, "packages", |r, manager, value| match manager {
+            "dnf" => r.extension(|r| package::read(r, manager, value)),
+            _ => package::read(r, manager, value),
+        }),
         groups: reader.sorted_section(sections, "groups", account::read_group),
         users: reader.sorted_section(sections, "users", account::read_user),
         sources: reader.sorted_section(sections, "sources", source::read),

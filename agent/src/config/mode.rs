@@ -20,8 +20,8 @@ impl Mode {
 pub(super) fn read(reader: &mut Reader, value: &Value) -> Option<Mode> {
     let text = reader.text(value)?;
     let digits = text.trim();
-    let digits = digits.strip_prefix("0o").unwrap_or(digits);
-    let mode = u32::from_str_radix(digits, 8).ok().filter(|mode| *mode <= 0o177_777);
+    let digits = digits.strip_prefix("0o").or(digits.strip_prefix("0O")).unwrap_or(digits);
+    let mode = u32::from_str_radix(digits, 8).ok();
     // YAML reads an unquoted 000400 as octal, and a stack hands on its decimal digits, "256".
     let meant = digits
         .parse()

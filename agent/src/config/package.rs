@@ -70,8 +70,9 @@ pub(super) fn read(reader: &mut Reader, name: &str, value: &Value) -> Option<Pac
     let packages = reader.entries(value, |reader, name, value| {
         let given = |item: &Value| *item != "";
         Some(if manager == PackageManager::Rpm {
-            let files =
-                reader.items(value, |r, item| given(item).then(|| Origin::read(r, item))?);
+            let files = reader.items(value, |r, item| {
+                given(item).then(|| r.extension(|r| Origin::read(r, item)))?
+            });
             Package { name: name.to_owned(), files, ..Package::default() }
         } else {
             let versions = reader.items(value, |r, item| given(item).then(|| r.text(item))?);

@@ -9,6 +9,8 @@ use crate::json;
 
 pub(super) type Object = Map<String, Value>;
 
+static EMPTY: LazyLock<Object> = LazyLock::new(Object::new);
+
 #[derive(Default)]
 pub(super) struct Reader {
     path: Vec<String>,
@@ -65,7 +67,6 @@ impl Reader {
 
     /// A mapping; any empty value counts as an empty one.
     pub fn object<'a>(&mut self, value: &'a Value) -> Option<&'a Object> {
-        static EMPTY: LazyLock<Object> = LazyLock::new(Object::new);
         match value {
             Value::Object(entries) => Some(entries),
             _ if json::is_empty(value) => Some(&EMPTY),
@@ -74,6 +75,11 @@ impl Reader {
                 None
             }
         }
+    }
+
+    /// As [`Reader::object`], where the original takes text or a list for a mapping without attributes.
+    pub fn lenient_object<'a>(&mut self, value: &'a Value) -> &'a Object {
+        self.extension(|reader| reader.object(value)).unwrap_or(&EMPTY)
     }
 
     /// Reads each entry of a mapping, in the order received.

@@ -62,7 +62,7 @@ pub(super) fn read(
         }
     };
     Some(reader.entries(value, |reader, name, value| {
-        let attributes = reader.object(value)?;
+        let attributes = reader.lenient_object(value);
         reader.known_keys(attributes, KEYS, &[("running", "ensureRunning")]);
         Some(Service {
             manager,

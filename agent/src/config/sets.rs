@@ -25,6 +25,9 @@ pub(super) fn read(reader: &mut Reader, value: &Value, configs: &[&str]) -> Vec<
         reader.error("wrong-type", "configSets should be a mapping of name to list");
         return Vec::new();
     };
+    if entries.is_empty() {
+        reader.error("bad-value", "No configSets exist without references: configSets is empty");
+    }
     let names: Vec<&str> = entries.keys().map(String::as_str).collect();
     let sets = reader.entries(value, |reader, name, value| {
         Some(ConfigSet {

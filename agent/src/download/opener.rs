@@ -54,6 +54,7 @@ impl Opener {
         let named =
             remote.authentication.as_deref().and_then(|name| self.authentication.named(name));
         let mut kept = named.map(|entry| &entry.scheme);
+        let mut cookies = Cookies::default();
         for _ in 0..=MAX_REDIRECTS {
             let covering = || access::covering(&self.authentication, object.as_ref(), url.as_ref());
             let scheme = kept.or_else(|| covering().map(|entry| &entry.scheme));
@@ -63,7 +64,9 @@ impl Opener {
                 (None, Some(url), Some(signer)) => {
                     self.ask_s3(&S3Url::at_other_host(url, "", None), Some(signer), &headers)?
                 }
-                (None, Some(url), None) => (ask_web(url, scheme, &headers)?, url.clone()),
+                (None, Some(url), None) => {
+                    (ask_web(url, scheme, &cookies.added_to(&headers, url))?, url.clone())
+                }
                 (None, None, _) => return Err(anyhow!("not an http, https or s3 URL").into()),
             };
             let is_redirect = matches!(response.status(), 301..=303 | 307 | 308);
@@ -73,6 +76,7 @@ impl Opener {
             let next =
                 asked.join(location).ok().filter(|next| matches!(next.scheme(), "http" | "https"));
             let next = next.context("redirected to something that is not an http or https URL")?;
+            cookies.take(&response, &asked);
             object = self.stores.object(&next);
             // Credentials follow only to the same server, or from S3 to S3.
             kept = scheme.filter(|_| {
@@ -132,6 +136,37 @@ impl Opener {
             ),
         };
         Err(Failure::new(failure.retry, anyhow!("{:#} ({advice})", failure.error)))
+    }
+}
+
+/// What servers have set along one chain of redirects, by origin and name. Mirrors rely on that.
+#[derive(Default)]
+struct Cookies(std::collections::BTreeMap<(String, String), String>);
+
+impl Cookies {
+    fn take(&mut self, response: &Response, from: &Url) {
+        let pairs = response
+            .headers("set-cookie")
+            .filter_map(|cookie| cookie.split(';').next()?.split_once('='));
+        let origin = from.origin().ascii_serialization();
+        self.0.extend(pairs.map(|(name, value)| {
+            ((origin.clone(), name.trim().to_owned()), value.trim().to_owned())
+        }));
+    }
+
+    fn added_to(&self, headers: &Headers, url: &Url) -> Headers {
+        let origin = url.origin().ascii_serialization();
+        let pairs: Vec<String> = self
+            .0
+            .iter()
+            .filter(|((from, _), _)| *from == origin)
+            .map(|((_, name), value)| format!("{name}={value}"))
+            .collect();
+        headers
+            .iter()
+            .cloned()
+            .chain((!pairs.is_empty()).then(|| ("cookie", pairs.join("; "))))
+            .collect()
     }
 }
 

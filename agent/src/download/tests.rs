@@ -29,6 +29,15 @@ fn get(downloader: &Downloader, remote: &Remote) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
+#[test]
+fn cookies_follow_a_redirect() {
+    let server = Server::start(|seen| match seen.header("cookie") {
+        Some(cookie) => Reply::new(200, cookie),
+        None => Reply::new(302, "").header("Location", "/b").header("Set-Cookie", "s=1; Path=/"),
+    });
+    assert_eq!(get(&anonymous(), &remote(&server.url)).unwrap(), b"s=1");
+}
+
 /// Bytes in which a misplaced range shows.
 fn pattern(length: usize, seed: u64) -> Vec<u8> {
     let mut bytes = vec![0; length];

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use percent_encoding::percent_decode_str;
 
 use crate::config::Remote;
-use crate::download::Downloader;
+use crate::download::{Downloader, S3Url};
 use crate::plan::{Action, Step};
 use crate::steps::Effect;
 
@@ -35,6 +35,7 @@ impl<'a> Ahead<'a> {
                 step.action
                     .remotes()
                     .into_iter()
+                    .filter(|remote| can_be_asked_twice(remote))
                     .map(|remote| (remote.clone(), PathBuf::from(near))),
             );
         }
@@ -91,4 +92,9 @@ fn is_loopback(remote: &Remote) -> bool {
         Some(url::Host::Domain(name)) => name == "localhost",
         None => false,
     })
+}
+
+/// A query may hold a token that works once, and what is fetched ahead may have to be fetched again.
+fn can_be_asked_twice(remote: &Remote) -> bool {
+    !remote.location.text.contains('?') || S3Url::parse(&remote.location.text).is_some()
 }

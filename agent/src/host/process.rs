@@ -11,6 +11,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
@@ -185,7 +186,13 @@ impl Process {
     ) -> Result<Status> {
         let Self { mut command, title, timeout } = self;
         relay::keep_inherited_files_to_ourselves();
-        command.stdin(Stdio::null()).process_group(0);
+        command.stdin(Stdio::null());
+        // In a group of its own, a program that touches our terminal would be stopped for ever.
+        static HAS_TERMINAL: LazyLock<bool> =
+            LazyLock::new(|| std::fs::File::open("/dev/tty").is_ok());
+        if timeout.is_some() || !*HAS_TERMINAL {
+            command.process_group(0);
+        }
         let (exited, exit_writer) = io::pipe()?;
         let (mut child, running) =
             process_tree::spawn(&mut command).with_context(|| could_not_start(&command))?;

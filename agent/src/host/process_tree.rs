@@ -67,11 +67,11 @@ pub fn on_release(notify: impl Fn(i32) + Send + Sync + 'static) {
 /// Ends the running programs, and then this one, without letting another start or finish.
 pub fn end_all_and_exit(status: i32) -> ! {
     let running = running();
-    end(|entry| running.contains(&entry.group));
+    end(|entry| running.contains(&entry.group) || running.contains(&entry.pid));
     std::process::exit(status)
 }
 
-/// Passes Ctrl-C and SIGTERM on to the running programs, whose groups the terminal does not reach.
+/// Passes Ctrl-C and SIGTERM on to the running programs.
 pub fn end_all_on_interrupt() {
     if let Ok(mut signals) = signal_hook::iterator::Signals::new([SIGINT, SIGTERM]) {
         let _ = thread::Builder::new()

@@ -96,7 +96,7 @@ impl Hooks {
             }
         }
         let mut required = |key: &str| {
-            ini.get(name, key).filter(|value| !value.is_empty()).or_else(|| {
+            ini.get(name, key).filter(|value| !value.is_empty() || key != "path").or_else(|| {
                 self.warnings.push(format!("No {key} specified for hook {name}"));
                 None
             })

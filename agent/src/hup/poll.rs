@@ -70,7 +70,17 @@ pub fn state_folder() -> Result<PathBuf> {
 /// A hook that fails is logged, and is tried again at the next poll.
 pub fn poll(configuration: &Configuration, folder: &Path, shutdown: &Shutdown) -> Result<()> {
     let Configuration { stack, aws, hooks, .. } = configuration;
-    let mut state = State::open(folder)?;
+    let Some(mut state) = State::open(folder)? else {
+        warn!("Not polling, since it is a hook's action that called cfn-hup");
+        return Ok(());
+    };
+    // Before any action, whose cfn-init would move the baseline of the hooks that follow it.
+    for hook in hooks {
+        if let Some(baseline) = applied_baseline(hook, stack).filter(|_| state.seen(hook).is_none())
+        {
+            state.store(hook, &baseline).unwrap_or_else(|error| warn!("{error:#}"));
+        }
+    }
     let client = net::within(PATIENCE, || CloudFormation::new(aws, stack))?;
     let mut resources = HashMap::new();
     for hook in hooks.iter().take_while(|_| !shutdown.is_requested()) {
@@ -99,10 +109,8 @@ fn take_turn(
     let Hook { name, path, .. } = hook;
     let new = watched_value(hook, resource);
     let in_progress = resource.status.ends_with("_IN_PROGRESS");
-    if state.seen(hook).is_none()
-        && let Some(baseline) = baseline(hook, stack, in_progress.then_some(&new))
-    {
-        state.store(hook, &baseline)?;
+    if in_progress && state.seen(hook).is_none() && needs_baseline(hook) {
+        state.store(hook, &new)?;
     }
     if in_progress {
         debug!(
@@ -155,18 +163,17 @@ fn part_of(metadata: Option<&Value>, keys: Option<&str>) -> Value {
     part.cloned().unwrap_or_default()
 }
 
-/// What a hook that has seen nothing yet compares with, so that it misses no early update.
-fn baseline(hook: &Hook, stack: &str, while_in_progress: Option<&Value>) -> Option<Value> {
-    let applied = match &hook.watched {
-        // Such a hook is meant to fire on first sight.
-        _ if hook.triggers.contains(&Trigger::Add) => return None,
-        // The time moves when the operation completes, which is no update.
-        Watched::LastUpdated => return None,
-        Watched::PhysicalId => None,
-        Watched::Metadata(keys) => saved::last_applied(stack, &hook.resource)
-            .map(|metadata| part_of(Some(&metadata), keys.as_deref())),
-    };
-    applied.or_else(|| while_in_progress.cloned())
+/// A `post.add` hook is meant to fire on first sight, and a resource's time moves when its
+/// operation completes, which is no update. Any other hook could miss an early update.
+fn needs_baseline(hook: &Hook) -> bool {
+    !hook.triggers.contains(&Trigger::Add) && !matches!(hook.watched, Watched::LastUpdated)
+}
+
+/// What `cfn-init` last applied of the path that the hook watches.
+fn applied_baseline(hook: &Hook, stack: &str) -> Option<Value> {
+    let Watched::Metadata(keys) = &hook.watched else { return None };
+    let metadata = saved::last_applied(stack, &hook.resource).filter(|_| needs_baseline(hook))?;
+    Some(part_of(Some(&metadata), keys.as_deref()))
 }
 
 /// Whether it succeeded.

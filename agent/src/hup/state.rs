@@ -16,6 +16,8 @@ use crate::json;
 const SEEN: &str = "metadata_db.json";
 /// For each action that began and did not end: the digest of its new value, and how often.
 const BEGUN: &str = "unfinished.json";
+/// The id of the process that holds the lock.
+const POLLER: &str = "poller";
 const TIME_KEY: &str = "_datetime: special_serialization: not_regular_json_";
 
 pub(super) struct State {
@@ -26,19 +28,28 @@ pub(super) struct State {
 }
 
 impl State {
-    /// Waits for any other poll to end.
-    pub fn open(folder: &Path) -> Result<Self> {
-        let lock = || {
+    /// Waits for any other poll to end. `None` if that poll is waiting for this one.
+    pub fn open(folder: &Path) -> Result<Option<Self>> {
+        let poller = folder.join(POLLER);
+        let lock = || -> std::io::Result<Option<File>> {
             DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
             let lock = File::open(folder)?;
-            lock.lock().map(|()| lock)
+            let holder = || fs::read_to_string(&poller).ok()?.parse().ok();
+            if lock.try_lock().is_err()
+                && holder().is_some_and(crate::host::process_tree::descends_from)
+            {
+                return Ok(None);
+            }
+            lock.lock()?;
+            let _ = fs::write(&poller, std::process::id().to_string());
+            Ok(Some(lock))
         };
-        let _lock = lock().with_context(|| format!("could not open {}", folder.display()))?;
-        Ok(Self {
+        let lock = lock().with_context(|| format!("could not open {}", folder.display()))?;
+        Ok(lock.map(|_lock| Self {
             seen: Table::read(folder.join(SEEN)),
             begun: Table::read(folder.join(BEGUN)),
             _lock,
-        })
+        }))
     }
 
     /// `None` before the hook's first poll; `null` if the path was absent then.
@@ -149,7 +160,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let ini = Ini::parse("[h]\ntriggers=post.add\npath=Resources.A\naction=true").unwrap();
         let hook = &Hooks::read(&ini).hooks[0];
-        let open = || State::open(folder.path()).unwrap();
+        let open = || State::open(folder.path()).unwrap().unwrap();
         assert_eq!(
             ["a", "a", "b", "b"].map(|value| open().begin_action(hook, &json!(value))),
             [0, 1, 0, 1]

@@ -26,6 +26,15 @@ pub fn note_applied(stack: &str, resource: &str, metadata: &Value) -> Result<()>
     write(&applied_name(stack, resource), &metadata.to_string(), 0o600)
 }
 
+/// As [`note_applied`], but only if nothing was applied before: the first build may itself start cfn-hup.
+pub fn note_first_attempt(stack: &str, resource: &str, metadata: &Value) -> Result<()> {
+    if Path::new(FOLDER).join(applied_name(stack, resource)).exists() {
+        Ok(())
+    } else {
+        note_applied(stack, resource, metadata)
+    }
+}
+
 pub fn last_applied(stack: &str, resource: &str) -> Option<Value> {
     json::parse(&fs::read(Path::new(FOLDER).join(applied_name(stack, resource))).ok()?).ok()
 }

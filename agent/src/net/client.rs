@@ -9,6 +9,8 @@ use std::{fmt, io};
 pub use reqwest::Method;
 use tokio::runtime::Runtime;
 use tokio::time::timeout;
+
+use super::slow_peers;
 use url::Url;
 
 use super::{Failure, Retry, Route, proxy, redacted, rehearsal, resolver, retry, trust};
@@ -58,9 +60,11 @@ impl Request {
         if self.method != Method::GET {
             builder = builder.header("content-length", self.body.len()).body(self.body);
         }
-        let limit = retry::shorten(self.timeout);
+        let patience = slow_peers::patience(&peer, self.timeout);
+        let limit = retry::shorten(patience);
         let inner = runtime
             .block_on(async { timeout(limit, builder.send()).await })
+            .inspect_err(|_| slow_peers::note_silence(&peer))
             .map_err(|_| TransportError::silence(&peer, limit))?
             .map_err(|error| TransportError::from_client(&peer, error).unless_offline(&self.url))?;
         if self.logged {
@@ -70,7 +74,7 @@ impl Request {
             status: inner.status().as_u16(),
             headers: inner.headers().clone(),
             body: Body::Open(Box::new(inner)),
-            timeout: self.timeout,
+            timeout: patience,
             peer,
         })
     }
@@ -101,6 +105,10 @@ impl Response {
 
     pub fn header(&self, name: &str) -> Option<&str> {
         std::str::from_utf8(self.headers.get(name)?.as_bytes()).ok()
+    }
+
+    pub fn headers(&self, name: &str) -> impl Iterator<Item = &str> {
+        self.headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok())
     }
 
     /// Replaces `batch` with the next bytes of the body; it is left empty at the end.
@@ -296,6 +304,8 @@ fn client(route: &Route) -> Result<reqwest::Client, TransportError> {
         .connect_timeout(CONNECT_TIMEOUT)
         .pool_idle_timeout(IDLE_TIMEOUT)
         .http1_title_case_headers()
+        .http1_allow_obsolete_multiline_headers_in_responses(true)
+        .http1_ignore_invalid_headers_in_responses(true)
         .dns_resolver(resolver::Resolver)
         .no_proxy();
     if let Some(proxy) =

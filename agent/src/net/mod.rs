@@ -10,6 +10,7 @@ mod redact;
 pub mod rehearsal;
 mod resolver;
 mod retry;
+mod slow_peers;
 #[cfg(test)]
 pub mod test_server;
 mod trust;

@@ -155,7 +155,9 @@ fn as_user(user: &str, line: &CommandLine) -> CommandLine {
         // The original pastes the text after `su USER -c`, so its users have quoted it themselves.
         CommandLine::Shell(text)
             if text.trim_start().starts_with(['\'', '"'])
-                && shlex::split(text).is_some_and(|words| words.len() == 1) =>
+                && shlex::split(text).is_some_and(|words| {
+                    words.len() == 1 || words.first().is_some_and(|first| first.contains(' '))
+                }) =>
         {
             text.trim_start().to_owned()
         }

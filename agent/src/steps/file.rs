@@ -31,6 +31,21 @@ struct Access {
     mode: Option<u32>,
 }
 
+impl Access {
+    /// The given mode, or else the old file's; but its setuid and setgid bits do not pass to another owner.
+    fn mode_over(self, old: &Metadata) -> u32 {
+        let lost = |id: Option<u32>, old: u32, bit: u32| {
+            if id.is_some_and(|id| id != old) { bit } else { 0 }
+        };
+        self.mode.unwrap_or(
+            old.mode()
+                & 0o7777
+                & !lost(self.uid, old.uid(), 0o4000)
+                & !lost(self.gid, old.gid(), 0o2000),
+        )
+    }
+}
+
 pub fn apply(file: &File, context: &Context) -> Result<Applied> {
     let path = Path::new(&file.path);
     let access = Access {
@@ -134,7 +149,11 @@ fn write(
     }?;
     // Through a link, too: replacing one to a private file must not make its content public.
     let old = existing.as_ref().and_then(|_| fs::metadata(path).ok()).filter(Metadata::is_file);
-    let mode = access.mode.or(old.as_ref().map(|old| old.mode() & 0o7777)).unwrap_or(*DEFAULT_MODE);
+    let mode = old
+        .as_ref()
+        .map(|old| access.mode_over(old))
+        .or(access.mode)
+        .unwrap_or_else(|| default_mode(path));
     draft.set_access(
         access.uid.or(old.as_ref().map(Metadata::uid)),
         access.gid.or(old.as_ref().map(Metadata::gid)),
@@ -189,7 +208,7 @@ fn has_content(path: &Path, length: u64, body: &mut Body) -> io::Result<bool> {
 }
 
 fn adjust(path: &Path, old: &Metadata, access: Access) -> io::Result<()> {
-    let mode = access.mode.unwrap_or(old.mode() & 0o7777);
+    let mode = access.mode_over(old);
     let other_owner = access.uid.is_some_and(|uid| uid != old.uid())
         || access.gid.is_some_and(|gid| gid != old.gid());
     if other_owner || mode != old.mode() & 0o7777 {
@@ -223,6 +242,13 @@ fn link(path: &Path, target: &Path, access: Access, back_up_first: bool) -> Resu
     in_folder(path, || fs::read_dir(atomic::folder_of(path)))?;
     if let Some(mode) = access.mode.filter(|mode| *mode != 0 && resolved.is_file()) {
         fs::set_permissions(&resolved, Permissions::from_mode(mode))?;
+    }
+    if !resolved.exists() && access.mode.is_some_and(|mode| mode != 0 && mode != 0o644) {
+        log::warn!(
+            "{} does not exist yet, so it does not get the mode of the link {}",
+            target.display(),
+            path.display()
+        );
     }
     atomic::replace_with(path, |name| {
         symlink(target, name).and_then(|()| lchown(name, access.uid, access.gid))
@@ -275,19 +301,29 @@ fn label(path: &Path) {
     }
 }
 
-/// What the umask allows, but never writable by others.
-static DEFAULT_MODE: LazyLock<u32> = LazyLock::new(|| {
+/// What the folder's default ACL or else the umask allows, but never writable by others.
+fn default_mode(path: &Path) -> u32 {
+    let acl = xattr::get_deref(atomic::folder_of(path), "system.posix_acl_default").ok().flatten();
+    // After a four-byte header, each entry is a tag, permissions and an id, of 2, 2 and 4 bytes.
+    let entries = acl.as_ref().and_then(|acl| acl.get(4..)).unwrap_or_default().as_chunks::<8>().0;
+    let allowed =
+        |tag: u8| entries.iter().find(|entry| entry[0] == tag).map(|entry| u32::from(entry[2]));
+    let [owner, group, mask, others] = [0x01, 0x04, 0x10, 0x20].map(allowed);
+    let by_acl = || Some(owner? << 6 | mask.or(group)? << 3 | others?);
+    0o664 & by_acl().unwrap_or_else(|| !*UMASK)
+}
+
+static UMASK: LazyLock<u32> = LazyLock::new(|| {
     // The system call reads the umask only by changing it, which other threads would see.
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
     let listed = status
         .lines()
         .find_map(|line| u32::from_str_radix(line.strip_prefix("Umask:")?.trim(), 8).ok());
-    let umask = listed.unwrap_or_else(|| {
+    listed.unwrap_or_else(|| {
         let current = nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
         nix::sys::stat::umask(current);
         current.bits()
-    });
-    0o664 & !umask
+    })
 });
 
 #[cfg(test)]

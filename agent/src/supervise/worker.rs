@@ -107,7 +107,7 @@ pub fn main() -> Result<()> {
             } else {
                 Journal::in_memory(job.state)
             };
-            apply(planned, &Recorder::new(journal, supervisor.clone()), &supervisor)
+            apply(&planned, &Recorder::new(journal, supervisor.clone()), &supervisor)
         }
     };
     supervisor.tell(&Message::Verdict(verdict));
@@ -116,11 +116,11 @@ pub fn main() -> Result<()> {
 
 /// Also succeeds at a declared reboot, which the supervisor sees in the records.
 fn apply(
-    planned: Planned,
+    planned: &Planned,
     recorder: &Recorder,
     supervisor: &Supervisor,
 ) -> Result<(), Box<Failure>> {
-    let init = read_init(&planned)?;
+    let init = read_init(planned)?;
     let (sets, may_skip, owed) = recorder.with_state(|state| {
         (
             state.request.sets.clone(),
@@ -142,11 +142,10 @@ fn apply(
         };
         return Err(Failure::new(format!("no config is selected: {why}")).into());
     }
-    if let (Some(stack), Some(resource)) = (&planned.stack, &planned.resource) {
-        let _ = saved::note_applied(stack, &resource.0, &planned.metadata);
-    }
+    let origin = planned.stack.as_ref().zip(planned.resource.as_ref());
+    let _ = origin
+        .map(|(stack, resource)| saved::note_first_attempt(stack, &resource.0, &planned.metadata));
     saved::leave_for_scripts(&planned.metadata).unwrap_or_else(|error| log::warn!("{error:#}"));
-    drop(planned);
 
     let downloader = Downloader::new(&init.authentication, download::Identity::AsWritten);
     if may_skip {
@@ -174,6 +173,8 @@ fn apply(
     recorder.flush();
     if applied.is_ok() {
         not_torn_down.into_iter().next().map_or(Ok(()), |failure| Err(Box::new(failure)))?;
+        let _ = origin
+            .map(|(stack, resource)| saved::note_applied(stack, &resource.0, &planned.metadata));
         let archive_paths = recorder.with_state(|state| std::mem::take(&mut state.archive_paths));
         let snapshot = Snapshot::take(&plan.steps().collect::<Vec<_>>(), &archive_paths, true);
         recorder.record(Record::Observed { snapshot: snapshot.into() });
