@@ -174,6 +174,11 @@ fn can_name_open_files() -> bool {
 }
 
 fn give_name(file: &File, name: &Path) -> io::Result<()> {
+    // This is quicker, but older kernels allow it only to root.
+    match nix::unistd::linkat(file, "", AT_FDCWD, name, AtFlags::AT_EMPTY_PATH) {
+        Err(nix::errno::Errno::ENOENT | nix::errno::Errno::EPERM) => {}
+        linked => return Ok(linked?),
+    }
     let source = format!("/proc/self/fd/{}", file.as_raw_fd());
     Ok(nix::unistd::linkat(AT_FDCWD, source.as_str(), AT_FDCWD, name, AtFlags::AT_SYMLINK_FOLLOW)?)
 }

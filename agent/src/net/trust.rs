@@ -36,7 +36,10 @@ pub fn trust_also(bundle: &Path) {
 pub(super) fn client_config() -> Result<ClientConfig, rustls::Error> {
     // The alternative, aws-lc, adds a third to the binary for key exchanges that AWS does not require.
     #[allow(deprecated)]
-    let provider = rustls::crypto::ring::default_provider();
+    let mut provider = rustls::crypto::ring::default_provider();
+    // The first is the one offered. P-384, the default, is much slower on both sides, and FIPS
+    // endpoints would answer X25519 with another round trip.
+    provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::secp256r1);
     let verifier = Verifier(provider.signature_verification_algorithms);
     Ok(ClientConfig::builder_with_provider(Arc::new(provider))
         .with_safe_default_protocol_versions()?

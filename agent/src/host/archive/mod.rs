@@ -4,6 +4,7 @@
 //! when it is whole and every member has a place inside the target are they moved there.
 
 mod compression;
+mod handoff;
 mod layout;
 mod place;
 mod sparse;
@@ -77,13 +78,15 @@ pub struct Unpacked {
 impl Unpacked {
     /// Reads a tar as it arrives. `None` for anything else: a zip can be read only from its end.
     pub fn from_stream(stream: &mut dyn Read, target: &Path) -> Result<Option<Self>> {
-        let Some(mut stream) = tar::recognise(compression::decoded(stream)?) else {
+        let Some(stream) = tar::recognise(compression::decoded(stream)?) else {
             return Ok(None);
         };
-        let unpacked = Self::stage(target, |staging| tar::read(&mut stream, staging))?;
-        // The checksum of a compressed stream comes after the end of the tar.
-        io::copy(&mut stream, &mut io::sink()).context("the archive is damaged")?;
-        Ok(Some(unpacked))
+        handoff::run(stream, |stream| {
+            let unpacked = Self::stage(target, |staging| tar::read(&mut *stream, staging))?;
+            // The checksum of a compressed stream comes after the end of the tar.
+            io::copy(stream, &mut io::sink()).context("the archive is damaged")?;
+            Ok(Some(unpacked))
+        })?
     }
 
     pub fn from_file(mut file: &File, target: &Path) -> Result<Self> {
