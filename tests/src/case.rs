@@ -62,7 +62,7 @@ fn parse(text: &str) -> Result<Vec<Case>> {
             continue;
         }
         let steps = &mut cases.last_mut().expect("there is always one").steps;
-        if matches!(keyword, "$" | "file" | "config" | "init" | "metadata") {
+        if matches!(keyword, "$" | "file" | "fixture" | "config" | "init" | "metadata") {
             steps.push(Step {
                 line: number,
                 keyword: keyword.to_owned(),
@@ -128,6 +128,11 @@ impl Step {
                 || format!("put {text} < /dev/null"),
                 |(path, content)| write(path, content),
             ),
+            "fixture" => {
+                let (name, path) = text.split_once(' ').expect("a fixture needs a name and a path");
+                let content = fs::read_to_string(workspace().join("tests/fixtures").join(name));
+                write(path, content.expect("there is no such fixture").trim_end())
+            }
             "metadata" => metadata(text),
             "init" => metadata(&format!(r#"{{"AWS::CloudFormation::Init": {text}}}"#)),
             "config" => {

@@ -107,6 +107,18 @@ impl Imds {
 
     /// The `Authorization` header with which a stack's own instance needs no role.
     pub(super) fn identity_authorization(&self) -> Result<String> {
+        static LAST: Mutex<Option<String>> = Mutex::new(None);
+        let last = || LAST.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+        let earlier = last().clone();
+        // A step may have cut us off from this service, with a firewall rule for one. The signal must still go.
+        let header = match earlier {
+            Some(earlier) => net::within(2 * TIMEOUT, || self.read_identity()).unwrap_or(earlier),
+            None => self.read_identity()?,
+        };
+        Ok(last().insert(header).clone())
+    }
+
+    fn read_identity(&self) -> Result<String> {
         let document = self.require("dynamic/instance-identity/document")?;
         let signature =
             self.require("dynamic/instance-identity/signature")?.replace(['\r', '\n'], "");

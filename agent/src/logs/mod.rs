@@ -8,7 +8,7 @@ mod rotating;
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{LazyLock, OnceLock};
+use std::sync::{LazyLock, Mutex, OnceLock, PoisonError};
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -24,6 +24,10 @@ pub const HUP_PATH: &str = "/var/log/cfn-hup.log";
 
 /// The target of a warning that belongs in the log but not on standard error.
 pub const QUIET: &str = "quiet";
+/// The target of a line that may wait for the next one, or for a flush. Writing it on its own would
+/// take as long as writing a small file.
+pub const UNHURRIED: &str = "unhurried";
+const MOST_HELD: usize = 16 * 1024;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Log {
@@ -40,6 +44,7 @@ struct Logger {
     main: Option<RotatingFile>,
     wire: Option<RotatingFile>,
     commands: Option<RotatingFile>,
+    held: Mutex<String>,
 }
 
 static LOGGER: OnceLock<Logger> = OnceLock::new();
@@ -53,7 +58,13 @@ pub fn open(kind: Log, verbose: bool) {
             Log::Init => MAIN_PATH,
             Log::Hup => HUP_PATH,
             Log::Nowhere | Log::Screen => {
-                return Logger { kind, main: None, wire: None, commands: None };
+                return Logger {
+                    kind,
+                    main: None,
+                    wire: None,
+                    commands: None,
+                    held: Mutex::default(),
+                };
             }
         };
         let main = RotatingFile::open(path);
@@ -65,6 +76,7 @@ pub fn open(kind: Log, verbose: bool) {
             main,
             wire: RotatingFile::open(WIRE_PATH),
             commands: RotatingFile::open(COMMANDS_PATH),
+            held: Mutex::default(),
         }
     });
     let _ = log::set_logger(logger);
@@ -94,8 +106,8 @@ pub fn banner(title: &str) -> String {
 impl log::Log for Logger {
     fn enabled(&self, metadata: &Metadata) -> bool {
         // Libraries log through the same macros, and might log headers.
-        let ours =
-            metadata.target().starts_with(env!("CARGO_CRATE_NAME")) || metadata.target() == QUIET;
+        let ours = metadata.target().starts_with(env!("CARGO_CRATE_NAME"))
+            || matches!(metadata.target(), QUIET | UNHURRIED);
         metadata.target() == "wire"
             || ours && (metadata.level() <= Level::Info || VERBOSE.load(Ordering::Relaxed))
     }
@@ -109,7 +121,8 @@ impl log::Log for Logger {
         let line = format!("{} [{level}] {}\n", timestamp(), secrets::mask(&message));
         let is_wire = record.target() == "wire";
         match if is_wire { &self.wire } else { &self.main } {
-            Some(file) => file.append(line.as_bytes()),
+            Some(file) if is_wire => file.append(line.as_bytes()),
+            Some(_) => self.write_main(&line, record.target() == UNHURRIED),
             None if is_wire => {}
             None if matches!(self.kind, Log::Init | Log::Hup) => {
                 return screen::err(line.trim_end());
@@ -121,7 +134,22 @@ impl log::Log for Logger {
         }
     }
 
-    fn flush(&self) {}
+    fn flush(&self) {
+        self.write_main("", false);
+    }
+}
+
+impl Logger {
+    fn write_main(&self, line: &str, may_wait: bool) {
+        let mut held = self.held.lock().unwrap_or_else(PoisonError::into_inner);
+        held.push_str(line);
+        if let Some(file) = &self.main
+            && held.len() > if may_wait { MOST_HELD } else { 0 }
+        {
+            file.append(held.as_bytes());
+            held.clear();
+        }
+    }
 }
 
 fn timestamp() -> String {

@@ -3,18 +3,14 @@
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::Write;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 const LIMIT: u64 = 5 * 1024 * 1024;
 const BACKUPS: u32 = 5;
-const BETWEEN_LOOKS: usize = 4096;
 
 pub(super) struct RotatingFile {
     path: &'static str,
     file: Mutex<File>,
-    /// How much may be written before the size is looked at again.
-    allowance: AtomicUsize,
 }
 
 impl RotatingFile {
@@ -24,15 +20,12 @@ impl RotatingFile {
         if status.is_file() && status.mode() & 0o022 != 0 {
             let _ = file.set_permissions(Permissions::from_mode(status.mode() & !0o022));
         }
-        Some(Self { path, file: Mutex::new(file), allowance: AtomicUsize::new(0) })
+        Some(Self { path, file: Mutex::new(file) })
     }
 
     pub fn append(&self, bytes: &[u8]) {
         let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
-        let left = self.allowance.load(Ordering::Relaxed).checked_sub(bytes.len());
-        self.allowance.store(left.unwrap_or(BETWEEN_LOOKS), Ordering::Relaxed);
-        if left.is_none()
-            && let Ok(ours) = file.metadata()
+        if let Ok(ours) = file.metadata()
             && ours.len() >= LIMIT
         {
             // If the name leads elsewhere, another process has rotated it already.
