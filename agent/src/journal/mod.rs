@@ -17,6 +17,7 @@ pub use record::{Begun, Delivery, Outcome, Owed, Planned, Receipt, Record};
 pub use state::{Progress, State, StepState};
 
 use crate::host::atomic;
+use crate::host::identity::Identity;
 
 pub const FOLDER: &str = "/var/lib/cfn-agent";
 pub const PATH: &str = "/var/lib/cfn-agent/journal.jsonl";
@@ -101,10 +102,11 @@ pub fn read() -> Result<Option<State>> {
     state.map(Some).with_context(|| format!("could not read {PATH}"))
 }
 
-/// The request that the last run began with, without reading the rest.
+/// The request that the last run on this machine began with, without reading the rest.
 pub fn read_request() -> Option<crate::request::Request> {
     let line = BufReader::new(File::open(PATH).ok()?).lines().next()?.ok()?;
-    serde_json::from_str::<Begun>(&line).ok().map(|begun| begun.request)
+    let begun: Begun = serde_json::from_str(&line).ok()?;
+    Identity::here(None).is_same_host(&begun.host).then_some(begun.request)
 }
 
 /// Moves a journal that cannot be read out of the way, and keeps it.

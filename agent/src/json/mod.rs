@@ -1,10 +1,13 @@
-//! JSON as the original tools read and write it, and its canonical digest.
+//! Reading JSON, and finding things in it, as the original tools do.
 
-use std::fmt::Write as _;
+mod digest;
+mod python;
 
 use anyhow::{Result, bail};
-use serde_json::{Number, Value};
-use sha2::{Digest, Sha256};
+use serde_json::Value;
+
+pub use digest::{digest, hex};
+pub use python::{indented, number_text, one_line};
 
 /// Parses a file as editors save it: UTF-8 with or without a byte-order mark, or UTF-16 with one.
 pub fn parse(bytes: &[u8]) -> Result<Value> {
@@ -54,150 +57,12 @@ pub fn lookup<'a>(root: &'a Value, path: &str) -> Option<&'a Value> {
     }
 }
 
-/// What Python's `json.dumps(value)` gives.
-pub fn one_line(value: &Value) -> String {
-    let mut text = String::new();
-    write_value(&mut text, value, None);
-    text
-}
-
-/// What Python's `json.dumps(value, indent=4)` gives.
-pub fn indented(value: &Value) -> String {
-    let mut text = String::new();
-    write_value(&mut text, value, Some(0));
-    text
-}
-
-fn write_value(out: &mut String, value: &Value, depth: Option<usize>) {
-    match value {
-        Value::String(text) => write_string(out, text),
-        Value::Number(number) => out.push_str(&number_text(number)),
-        Value::Array(items) => {
-            write_container(out, ['[', ']'], items.iter().map(|v| (None, v)), depth);
-        }
-        Value::Object(entries) => {
-            let entries = entries.iter().map(|(k, v)| (Some(k.as_str()), v));
-            write_container(out, ['{', '}'], entries, depth);
-        }
-        Value::Null | Value::Bool(_) => out.push_str(&value.to_string()),
-    }
-}
-
-fn write_container<'a>(
-    out: &mut String,
-    [open, close]: [char; 2],
-    entries: impl Iterator<Item = (Option<&'a str>, &'a Value)>,
-    depth: Option<usize>,
-) {
-    let new_line = |out: &mut String, depth: usize| {
-        out.push('\n');
-        out.extend(std::iter::repeat_n("    ", depth));
-    };
-    out.push(open);
-    let mut empty = true;
-    for (key, value) in entries {
-        if !empty {
-            out.push_str(if depth.is_some() { "," } else { ", " });
-        }
-        empty = false;
-        if let Some(depth) = depth {
-            new_line(out, depth + 1);
-        }
-        if let Some(key) = key {
-            write_string(out, key);
-            out.push_str(": ");
-        }
-        write_value(out, value, depth.map(|depth| depth + 1));
-    }
-    if let (Some(depth), false) = (depth, empty) {
-        new_line(out, depth);
-    }
-    out.push(close);
-}
-
-fn write_string(out: &mut String, text: &str) {
-    out.push('"');
-    for character in text.chars() {
-        match character {
-            '"' => out.push_str("\\\""),
-            '\\' => out.push_str("\\\\"),
-            '\n' => out.push_str("\\n"),
-            '\r' => out.push_str("\\r"),
-            '\t' => out.push_str("\\t"),
-            '\u{8}' => out.push_str("\\b"),
-            '\u{c}' => out.push_str("\\f"),
-            ' '..='~' => out.push(character),
-            _ => {
-                for unit in character.encode_utf16(&mut [0; 2]) {
-                    let _ = write!(out, "\\u{unit:04x}");
-                }
-            }
-        }
-    }
-    out.push('"');
-}
-
-/// A number as Python prints it: exponents have a sign and at least two digits.
-pub fn number_text(number: &Number) -> String {
-    let Some(float) = number.as_f64().filter(|_| number.is_f64()) else {
-        return number.to_string();
-    };
-    let text = format!("{float:?}");
-    match text.split_once('e') {
-        Some((digits, exponent)) => match exponent.strip_prefix('-') {
-            Some(exponent) => format!("{digits}e-{exponent:0>2}"),
-            None => format!("{digits}e+{exponent:0>2}"),
-        },
-        None => text,
-    }
-}
-
-/// SHA-256 of a value's meaning, in hex: key order, spacing and escapes play no part.
-///
-/// Digests are kept in journals and images, so the encoding must never change.
-pub fn digest(value: &Value) -> String {
-    let mut hash = Sha256::new();
-    feed(&mut hash, value);
-    hex(&hash.finalize())
-}
-
-fn feed(hash: &mut Sha256, value: &Value) {
-    let mut tagged = |tag: &str, length: usize, text: &str| {
-        hash.update(format!("{tag}{length}:"));
-        hash.update(text);
-    };
-    match value {
-        Value::String(text) => tagged("s", text.len(), text),
-        Value::Array(items) => {
-            tagged("a", items.len(), "");
-            items.iter().for_each(|item| feed(hash, item));
-        }
-        Value::Object(entries) => {
-            tagged("o", entries.len(), "");
-            let mut entries: Vec<_> = entries.iter().collect();
-            entries.sort_by_key(|(key, _)| *key);
-            for (key, value) in entries {
-                hash.update(format!("s{}:{key}", key.len()));
-                feed(hash, value);
-            }
-        }
-        Value::Null | Value::Bool(_) | Value::Number(_) => {
-            let text = one_line(value);
-            tagged("v", text.len(), &text);
-        }
-    }
-}
-
-/// Lower-case hex, as digests are written.
-pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
 #[cfg(test)]
 pub(crate) mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
     use serde_json::json;
+    use sha2::{Digest, Sha256};
 
     use super::*;
 
