@@ -10,6 +10,6 @@ macro_rules! topics {
 }
 
 topics!(
-    aws, bake, downloads, empty_root, fleet, heat, host, hup, later, rehearsal, rpm, run, sections,
-    templates, tools, updates, upgrade
+    aws, bake, downloads, empty_root, fleet, heat, host, install, hup, later, rehearsal, rpm, run,
+    sections, templates, tools, updates, upgrade
 );

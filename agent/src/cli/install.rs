@@ -23,11 +23,21 @@ pub fn main(args: Args) -> ExitCode {
 fn install(args: &Args) -> Result<()> {
     let root = this_host()?;
     let packaged = root.is_packaged();
-    let mut entries = if packaged { layout::familiar_names() } else { package_tree::entries()? };
+    let mut entries = if packaged { layout::familiar_names() } else { package_tree::program()? };
     entries.extend(layout::host_specific(root.has_systemd()));
-    let installed = root.install(&entries)?;
+    let mut installed = root.install(&entries)?;
     if installed.written > 0 || args.for_package {
         warn(services::reload().err());
+    }
+    // The tools work without these, and small images often have no room for them.
+    if !packaged {
+        match package_tree::manual().and_then(|manual| root.install(&manual)) {
+            Ok(manual) => {
+                installed.written += manual.written;
+                installed.displaced.extend(manual.displaced);
+            }
+            Err(error) => warn([error.context("the man pages and completions are incomplete")]),
+        }
     }
 
     for path in &installed.displaced {

@@ -16,21 +16,21 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> ExitCode {
-    super::install::exit_status(entries().and_then(|mut entries| {
+    super::install::exit_status(program().and_then(|mut entries| {
+        entries.extend(manual()?);
         entries.push(layout::package_mark());
         Root(&args.folder).fill(&entries)
     }))
 }
 
 /// What every installation has, whether it comes from a package or from `install`.
-pub(super) fn entries() -> Result<Vec<Entry>> {
+pub(super) fn program() -> Result<Vec<Entry>> {
     let binary = std::env::current_exe()
         .and_then(fs::read)
         .context("could not read this program's own file")?;
-    let parts = [
-        layout::program(binary),
-        layout::familiar_names(),
-        manual::entries(&super::Cli::command())?,
-    ];
-    Ok(parts.into_iter().flatten().collect())
+    Ok(layout::program(binary).into_iter().chain(layout::familiar_names()).collect())
+}
+
+pub(super) fn manual() -> Result<Vec<Entry>> {
+    manual::entries(&super::Cli::command())
 }

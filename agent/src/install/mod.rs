@@ -16,7 +16,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 use crate::host::atomic::{self, Draft, folder_of};
 use layout::{Content, Entry};
@@ -70,7 +70,17 @@ impl Root<'_> {
                 displaced.push(entry.path.clone());
             }
             record.entries.entry(entry.path.clone()).or_default().insert(wanted);
-            record.created_folders.extend(self.missing_folders(&entry.path));
+            let missing = self.missing_folders(&entry.path);
+            if let Some(folder) = missing.first().map(|folder| self.at(folder))
+                && let Ok(target) = fs::read_link(&folder)
+            {
+                bail!(
+                    "{} is a link to {}, which does not exist; create that folder, or remove the link",
+                    folder.display(),
+                    target.display()
+                );
+            }
+            record.created_folders.extend(missing);
             due.push(entry);
         }
         if due.is_empty() {

@@ -118,3 +118,14 @@ fn files_that_a_package_took_over_are_left_to_it() {
     assert_eq!(read(&host, "usr/bin/cfn-init"), "one");
     assert!(!host.path().join("usr/local").exists());
 }
+
+#[test]
+fn a_dangling_link_to_a_folder_is_named_and_changes_nothing() {
+    let host = TempDir::new().unwrap();
+    fs::create_dir_all(host.path().join("opt/aws")).unwrap();
+    symlink("gone", host.path().join("opt/aws/bin")).unwrap();
+    let before = snapshot(host.path());
+    let error = Root(host.path()).install(&entries("one")).unwrap_err().to_string();
+    assert!(error.contains("opt/aws/bin is a link to gone, which does not exist"), "{error}");
+    assert_eq!(snapshot(host.path()), before);
+}
