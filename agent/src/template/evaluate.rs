@@ -133,6 +133,9 @@ impl Stack<'_> {
                 Node::list(node.span, items.iter().filter_map(|item| self.value(item)).collect())
             }
             Kind::Map(entries) => {
+                if let Some(fault) = for_each::repeated_output(entries) {
+                    return Err(Stuck(vec![Gap::Fault(fault)]));
+                }
                 let evaluated = entries.iter().filter_map(|entry| {
                     let value = match entry.key.as_str() {
                         "Fn::Transform" => Node::from_text(

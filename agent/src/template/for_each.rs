@@ -1,8 +1,11 @@
 //! `Fn::ForEach` of the `AWS::LanguageExtensions` transform, unrolled before anything else is evaluated.
 
+use std::collections::BTreeSet;
+
 use super::document::{MAX_EXPANSION, too_large};
 use super::evaluate::{Stuck, require, string};
 use super::node::{Entry, Kind, Node};
+use super::source::Fault;
 use super::stack::Stack;
 use super::text::Text;
 
@@ -28,6 +31,17 @@ pub fn why_not_unrolled(stack: &Stack, entry: &Entry) -> Node {
         .err()
         .unwrap_or_else(|| too_large("the loops", entry.key_span).into());
     Node::from_text(entry.key_span, Text::open(&entry.key, gaps))
+}
+
+/// A key that loops have put twice into a mapping. One that is written twice never gets this far.
+pub fn repeated_output(entries: &[Entry]) -> Option<Fault> {
+    let mut seen = BTreeSet::new();
+    let again = entries.iter().find(|entry| !is_loop(&entry.key) && !seen.insert(&entry.key))?;
+    let message = format!(
+        "with `Fn::ForEach`, the key `{}` comes twice; give each round a key of its own",
+        again.key
+    );
+    Some(Fault::new(again.key_span, message))
 }
 
 fn unroll_below(stack: &Stack, node: &mut Node, spent: &mut usize) {

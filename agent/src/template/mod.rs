@@ -29,6 +29,7 @@ use std::path::Path;
 use anyhow::Result;
 
 pub use document::Quirk;
+pub use for_each::repeated_output;
 pub use function::{SubPart, sub_parts};
 pub use node::{Entry, Kind, Node};
 pub use outline::{outline, spot};
@@ -39,7 +40,7 @@ pub use scalar::unquoted;
 pub use source::{Fault, Position, Source, Span};
 pub use stack::{Stack, Unknown};
 pub use text::{CLOSE, Gap, OPEN, Text};
-pub use values::Values;
+pub use values::{Values, shorthand};
 
 use crate::config::{INIT_KEY, nearest};
 

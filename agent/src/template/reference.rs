@@ -80,7 +80,12 @@ impl Stack<'_> {
             let label = format!("import {}", name.value.replace([super::OPEN, super::CLOSE], ""));
             return Ok(Node::from_text(span, Text::open(&label, name.gaps.clone())));
         }
-        Ok(self.named(&name.value, span, None))
+        // Exports have names of their own, which the template's may happen to equal.
+        let name = &name.value;
+        if self.template.parameter(name).is_some() || self.resource(name).is_some() {
+            return Ok(self.named(&format!("Fn::ImportValue:{name}"), span, None));
+        }
+        Ok(self.named(name, span, None))
     }
 
     pub(super) fn availability_zones(&self, argument: &Node, span: Span) -> Result<Node, Stuck> {

@@ -218,6 +218,17 @@ impl<'t> Stack<'t> {
         Some(decoded.map_or_else(|| encoded.clone(), |text| Node::literal(encoded.span, text)))
     }
 
+    /// Where the UserData is, if it is plain text although EC2 takes only base64.
+    pub fn unencoded_user_data(&self, resource: &Resource) -> Option<super::Span> {
+        let is_for_ec2 = resource.is_blueprint() || resource.kind() == "AWS::EC2::Instance";
+        let node = self.resolve(self.user_data_as_written(resource).filter(|_| is_for_ec2)?);
+        let node = if node.text().is_some() { &node } else { user_data_in(&node)? };
+        let text = node.text().filter(|text| text.before_base64.is_none())?;
+        let known = text.value.split(super::OPEN).next()?.split("{{resolve:").next()?;
+        let is_plain = known.contains(|c: char| c.is_ascii_punctuation() && !"+/=-_".contains(c));
+        (is_plain && !self.template.is_for_heat()).then_some(node.span)
+    }
+
     /// The UserData as the instance would get it.
     pub fn user_data(&self, resource: &Resource) -> Result<Option<String>> {
         let Some(node) = self.user_data_node(resource) else { return Ok(None) };

@@ -171,6 +171,10 @@ fn parameter_files_in_each_format_give_the_same_values() {
         r#"{"Parameters": {"A": "1.10", "B": "x=y"}}"#,
         "\u{feff}A: 1.10\r\nB: x=y\r\n",
         "# a comment\nA=1.10\nB=x=y\n",
+        "A=1.10 B='x=y'",
+        "ParameterKey=A,ParameterValue=1.10\nParameterKey=B,ParameterValue=x=y",
+        "ParameterKey=A,ParameterValue=1.10 ParameterValue=x=y,ParameterKey=B",
+        r#"["ParameterKey=A,ParameterValue=1.10", "B=x=y"]"#,
     ];
     for file in files {
         let mut read = Values::default();
@@ -185,6 +189,35 @@ fn parameter_files_in_each_format_give_the_same_values() {
             .to_string()
             .starts_with("p:2:1: there is no stack")
     );
+}
+
+#[test]
+fn commas_and_blanks_in_a_value_are_kept_or_refused() {
+    for word in [r"ParameterKey=A,ParameterValue=a\,b", "ParameterKey=A,ParameterValue='a,b'"] {
+        assert_eq!(shorthand(word), Some(("A".to_owned(), "a,b".to_owned())));
+    }
+    let mut read = Values::default();
+    read.read(&Source::new("p", "A=two words\nB='x=1 y=2'")).unwrap();
+    assert_eq!(read, values(&[("A", "two words"), ("B", "x=1 y=2")]));
+    let error = read.read(&Source::new("p", "A=two words B=1")).unwrap_err().to_string();
+    assert!(error.contains("`B=` may be a parameter"), "{error}");
+}
+
+#[test]
+fn an_export_is_not_the_parameter_of_the_same_name() {
+    let import = |pairs| evaluate("!ImportValue Size", pairs, Unknown::Required);
+    assert!(import(&[]).unwrap_err().contains("Fn::ImportValue:Size"));
+    assert_eq!(import(&[("Size", "large"), ("Fn::ImportValue:Size", "9")]), Ok(json!("9")));
+}
+
+#[test]
+fn a_loop_may_not_repeat_a_key() {
+    for body in
+        ["'Fn::ForEach::A': [I, [a, b], {k: x}]", "ka: x, 'Fn::ForEach::A': [I, [a], {'k${I}': y}]"]
+    {
+        let error = evaluate(&format!("{{{body}}}"), &[], Unknown::Required).unwrap_err();
+        assert!(error.contains("comes twice"), "{error}");
+    }
 }
 
 #[test]

@@ -54,6 +54,12 @@ fn assignments(text: &str) -> Option<Pairs> {
     for line in
         text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'))
     {
+        if let Some(several) = words(line).into_iter().map(assignment).collect::<Option<Vec<_>>>()
+            && (several.len() > 1 || shorthand(line).is_some())
+        {
+            pairs.extend(several);
+            continue;
+        }
         let (name, value) = line.split_once('=')?;
         let (name, value) = (name.trim(), value.trim());
         if !name.starts_with(char::is_alphanumeric)
@@ -62,18 +68,62 @@ fn assignments(text: &str) -> Option<Pairs> {
         {
             return None;
         }
-        let unquoted =
-            ['"', '\''].iter().find_map(|quote| value.strip_prefix(*quote)?.strip_suffix(*quote));
-        if unquoted.is_none() && value.contains(" #") {
-            let at = line.as_ptr().addr() - text.as_ptr().addr();
-            let message = format!(
+        let doubt = if unquote(value).is_some() {
+            None
+        } else if value.contains(" #") {
+            Some(format!(
                 "the `#` may be a comment or a part of {name}; quote the value, or give the comment its own line"
-            );
+            ))
+        } else {
+            words(value).into_iter().skip(1).find_map(assignment).map(|(other, _)| {
+                format!("`{other}=` may be a parameter or a part of {name}; quote the value, or give each its own line")
+            })
+        };
+        if let Some(message) = doubt {
+            let at = line.as_ptr().addr() - text.as_ptr().addr();
             return Some(Err(Fault::new(Span::new(at, at), message)));
         }
-        pairs.push((name.to_owned(), unquoted.unwrap_or(value).to_owned()));
+        pairs.push((name.to_owned(), unquote(value).unwrap_or(value).to_owned()));
     }
     (!pairs.is_empty()).then_some(Ok(pairs))
+}
+
+/// Cuts a line at the blanks that are not in a quoted value.
+fn words(line: &str) -> Vec<&str> {
+    let (mut quote, mut previous) = (None, ' ');
+    let is_gap = |c: char| {
+        match quote {
+            None if matches!((previous, c), ('=' | ' ', '"' | '\'')) => quote = Some(c),
+            Some(open) if open == c => quote = None,
+            _ => {}
+        }
+        previous = c;
+        quote.is_none() && c.is_whitespace()
+    };
+    line.split(is_gap).filter(|word| !word.is_empty()).collect()
+}
+
+fn assignment(word: &str) -> Option<(String, String)> {
+    shorthand(word).or_else(|| {
+        let (name, value) = word.split_once('=')?;
+        (name.starts_with(char::is_alphanumeric) && name != "ParameterKey")
+            .then(|| (name.to_owned(), unquote(value).unwrap_or(value).to_owned()))
+    })
+}
+
+/// The AWS CLI's `ParameterKey=NAME,ParameterValue=VALUE`, in which a comma is escaped or quoted.
+pub fn shorthand(word: &str) -> Option<(String, String)> {
+    let word = word.strip_suffix(",UsePreviousValue=false").unwrap_or(word);
+    let (name, value) = match word.strip_prefix("ParameterValue=") {
+        Some(rest) => rest.rsplit_once(",ParameterKey=").map(|(value, name)| (name, value))?,
+        None => word.strip_prefix("ParameterKey=")?.split_once(",ParameterValue=")?,
+    };
+    let value = unquote(value).map_or_else(|| value.replace("\\,", ","), str::to_owned);
+    Some((unquote(name).unwrap_or(name).trim().to_owned(), value))
+}
+
+fn unquote(value: &str) -> Option<&str> {
+    ['"', '\''].iter().find_map(|quote| value.strip_prefix(*quote)?.strip_suffix(*quote))
 }
 
 fn pairs(source: &Source, root: &Node) -> Pairs {
@@ -102,6 +152,9 @@ fn pair(source: &Source, name: &str, value: &Node) -> Result<(String, String), F
 }
 
 fn listed_pair(source: &Source, item: &Node) -> Result<(String, String), Fault> {
+    if let Some(pair) = item.as_str().and_then(shorthand) {
+        return Ok(pair);
+    }
     if let Some((name, value)) = item.as_str().and_then(|pair| pair.split_once('=')) {
         return Ok((name.trim().to_owned(), value.to_owned()));
     }
