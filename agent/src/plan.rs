@@ -72,6 +72,17 @@ pub fn set_names(list: &str) -> Vec<String> {
 }
 
 impl<'a> Plan<'a> {
+    /// Fails if there is no config to apply, which the original takes for success.
+    pub fn check_selection(&self) -> Result<()> {
+        let why = if self.init.sets.is_some() {
+            "the chosen config sets are empty"
+        } else {
+            "there is no configSets key, and no config named `config`"
+        };
+        ensure!(!self.configs.is_empty(), "no config is selected: {why}");
+        Ok(())
+    }
+
     /// Fails on a set that does not exist. Look at [`Plan::problems`] before applying anything.
     pub fn new(init: &'a Init, sets: &[String]) -> Result<Self> {
         let mut configs: Vec<PlannedConfig> = Vec::new();

@@ -61,6 +61,9 @@ fn plan(args: &Args) -> Result<ExitCode> {
         bail!(errors.join("\nerror: "));
     }
     plan.check_order()?;
+    if metadata.gaps().is_empty() && stack.assumptions().is_empty() {
+        plan.check_selection()?;
+    }
     let preview = Preview::new(&stack, resource.id, &metadata, &plan);
     print(&if args.json { serde_json::to_string_pretty(&preview)? } else { preview.to_string() })?;
     Ok(ExitCode::SUCCESS)

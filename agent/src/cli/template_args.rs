@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 
-use crate::template::{Source, Template, Values};
+use crate::template::{Source, Template, Values, shorthand};
 
 #[derive(clap::Args)]
 pub struct TemplateArgs {
@@ -34,21 +34,34 @@ impl TemplateArgs {
     pub fn load(&self, path: &Path) -> Result<(Template, Values)> {
         let template = Template::load(path)?;
         let values = self.values.read()?;
-        for (name, _) in values.iter() {
-            let Err(error) = template.check_name(name) else { continue };
-            // One file of parameters often serves several templates, so there only a sure slip is refused.
-            let is_slip =
-                template.parameters().any(|parameter| parameter.name.eq_ignore_ascii_case(name));
-            if is_slip || self.values.pairs.iter().any(|(given, _)| given == name) {
-                return Err(error);
-            }
-            let _ = writeln!(io::stderr(), "warning: {error}");
-        }
+        self.values.check_names(&values, std::slice::from_ref(&template))?;
         Ok((template, values))
     }
 }
 
 impl ValueArgs {
+    /// Refuses a name that none of the templates has.
+    pub fn check_names(&self, values: &Values, templates: &[Template]) -> Result<()> {
+        for (name, _) in values.iter() {
+            let errors: Option<Vec<_>> =
+                templates.iter().map(|template| template.check_name(name).err()).collect();
+            let Some(mut error) = errors.into_iter().flatten().next() else { continue };
+            if templates.len() > 1 {
+                error = error.context(format!("none of the files has `{name}`"));
+            }
+            // One file of parameters often serves several templates, so there only a sure slip is refused.
+            let is_slip = templates
+                .iter()
+                .flat_map(Template::parameters)
+                .any(|parameter| parameter.name.eq_ignore_ascii_case(name));
+            if is_slip || self.pairs.iter().any(|(given, _)| given == name) {
+                return Err(error);
+            }
+            let _ = writeln!(io::stderr(), "warning: {error:#}");
+        }
+        Ok(())
+    }
+
     pub fn read(&self) -> Result<Values> {
         let mut values = Values::default();
         for file in &self.files {
@@ -67,14 +80,9 @@ impl ValueArgs {
 }
 
 fn pair(word: &str) -> Result<(String, String), &'static str> {
-    let in_full =
-        word.strip_prefix("ParameterKey=").and_then(|rest| rest.split_once(",ParameterValue="));
-    match in_full.or_else(|| word.split_once('=')) {
-        Some((name, value)) if !name.trim().is_empty() => {
-            Ok((name.trim().to_owned(), value.to_owned()))
-        }
-        _ => Err("expected NAME=VALUE"),
-    }
+    let plain =
+        || word.split_once('=').map(|(name, value)| (name.trim().to_owned(), value.to_owned()));
+    shorthand(word).or_else(plain).filter(|(name, _)| !name.is_empty()).ok_or("expected NAME=VALUE")
 }
 
 /// Prints a line. A reader that has seen enough, such as `head`, is no failure.

@@ -6,11 +6,12 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::CommandFactory;
+use clap::builder::PossibleValuesParser;
 use serde_json::json;
 
 use super::template_args::{ValueArgs, exit_status, print};
 use crate::lint::{self, Finding, Severity};
-use crate::template::{Source, Span};
+use crate::template::{Source, Span, Template};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,7 +28,8 @@ pub struct Args {
     json: bool,
 
     /// Leave out the findings of this rule; repeatable
-    #[arg(long, value_name = "RULE", value_delimiter = ',')]
+    #[arg(long, value_name = "RULE", value_delimiter = ',', hide_possible_values = true)]
+    #[arg(value_parser = PossibleValuesParser::new(lint::RULES))]
     allow: Vec<String>,
 
     #[command(flatten)]
@@ -44,9 +46,16 @@ fn validate(args: &Args) -> Result<ExitCode> {
     let colour = io::stdout().is_terminal()
         && std::env::var_os("NO_COLOR").is_none_or(|flag| flag.is_empty());
     let (mut errors, mut warnings, mut listed) = (0, 0, Vec::new());
-    for path in &args.templates {
-        let checked = Source::read(path)
-            .and_then(|source| Ok((lint::check(&source, &values, &agent)?, source)));
+    let sources: Vec<_> = args.templates.iter().map(|path| Source::read(path)).collect();
+    if values.iter().next().is_some() {
+        // A file that cannot be read might have any name, and gets a finding of its own.
+        let templates: Option<Vec<_>> =
+            sources.iter().map(|source| Template::parse(source.as_ref().ok()?).ok()).collect();
+        args.values.check_names(&values, &templates.unwrap_or_default())?;
+    }
+    for (path, source) in args.templates.iter().zip(sources) {
+        let checked =
+            source.and_then(|source| Ok((lint::check(&source, &values, &agent)?, source)));
         let (findings, source) = checked.unwrap_or_else(|error| {
             let finding = Finding::error("unreadable", Span::default(), format!("{error:#}"));
             (vec![finding], Source::new(path.display().to_string(), ""))

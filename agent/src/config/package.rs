@@ -53,11 +53,16 @@ pub struct Package {
 }
 
 pub(super) fn read(reader: &mut Reader, name: &str, value: &Value) -> Option<Packages> {
+    let manager = PackageManager::ALL.into_iter().find(|manager| manager.name() == name);
     if json::is_empty(value) {
+        if manager.is_none() && value.is_array() && name != "msi" {
+            reader
+                .warning("unknown-key", format!("`{name}` is no package manager, and is ignored"))
+                .fix(format!("put a package under its manager, as in `yum: {{{name}: []}}`"));
+        }
         return None;
     }
-    let Some(manager) = PackageManager::ALL.into_iter().find(|manager| manager.name() == name)
-    else {
+    let Some(manager) = manager else {
         report_unknown(reader, name);
         return None;
     };

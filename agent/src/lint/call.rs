@@ -32,7 +32,7 @@ pub struct Call {
 
 pub fn all(index: usize, script: &Script, agent: &clap::Command) -> Vec<Call> {
     let call = |(position, command): (usize, &Command)| {
-        let (program, arguments) = command.words.split_first()?;
+        let (program, arguments) = command.words.split_first().filter(|_| !command.is_function)?;
         let subcommand = arguments.first().map(|word| word.text.as_str());
         let (tool, arguments) = match (command.program(), subcommand) {
             ("cfn-init", _) => (Tool::Init, arguments),

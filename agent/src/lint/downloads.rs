@@ -2,10 +2,10 @@
 
 use super::finding::Finding;
 use super::view::View;
-use crate::config::{AUTHENTICATION_KEY, Content, INIT_KEY, Init, Remote, Scheme};
+use crate::config::{AUTHENTICATION_KEY, Content, INIT_KEY, Init, Location, Remote, Scheme};
 use crate::download::S3Url;
 use crate::download::access::entry_for;
-use crate::template::{Gap, Node};
+use crate::template::{CLOSE, Gap, Node, OPEN};
 
 /// The starts of the names of buckets from which AWS serves its agents and samples to everyone.
 const PUBLIC_BUCKETS: [&str; 10] = [
@@ -42,9 +42,15 @@ pub fn check(view: &View) -> Vec<Finding> {
                     metadata.at(&[INIT_KEY, &config.name, "sources", &source.directory])?,
                 ))
             });
+            let rpms = config.packages.iter().flat_map(|group| &group.packages).flat_map(|rpm| {
+                let urls = metadata.at(&[INIT_KEY, &config.name, "packages", "rpm", &rpm.name]);
+                let files = rpm.files.iter().zip(urls.into_iter().flat_map(Node::one_or_many));
+                files.filter_map(|(file, url)| Some((file.remote()?, url)))
+            });
             findings.extend(
                 files
                     .chain(archives)
+                    .chain(rpms)
                     .filter_map(|(remote, url)| uncovered(view, init, remote, url)),
             );
         }
@@ -61,18 +67,33 @@ fn is_opaque(node: &Node) -> bool {
     opaque
 }
 
+/// For a URL whose host is a bucket's `DomainName`, or one of its kin: the same with the bucket's `Ref`.
+fn with_bucket_name(view: &View, remote: &Remote, url: &Node) -> Option<Remote> {
+    let (_, rest) = url.as_str()?.split_once("://")?;
+    let (id, attribute) = rest.strip_prefix(OPEN)?.split_once(CLOSE)?.0.split_once('.')?;
+    if view.stack.resource(id)?.kind() != "AWS::S3::Bucket" || !attribute.ends_with("DomainName") {
+        return None;
+    }
+    let path = remote.location.text.splitn(4, '/').nth(3)?;
+    let text = format!("https://{}.s3.amazonaws.com/{path}", id.to_ascii_lowercase());
+    Some(Remote { location: Location::parse(&text).ok()?, authentication: None })
+}
+
 fn uncovered(view: &View, init: &Init, remote: &Remote, url: &Node) -> Option<Finding> {
-    let object = S3Url::parse(&remote.location.text).filter(|object| !object.is_presigned())?;
+    let spelt_out = with_bucket_name(view, remote, url);
+    let in_s3 = spelt_out.as_ref().unwrap_or(remote);
+    let object = S3Url::parse(&in_s3.location.text).filter(|object| !object.is_presigned())?;
     // An unknown entry's name has a finding of its own.
     if remote.authentication.is_some()
-        || entry_for(&init.authentication, remote).is_some()
+        || [remote, in_s3].iter().any(|remote| entry_for(&init.authentication, remote).is_some())
         || is_opaque(url)
     {
         return None;
     }
-    let as_given = url.as_str()?.split(crate::template::OPEN).filter_map(|piece| {
-        view.stack.template.parameter(piece.split_once(crate::template::CLOSE)?.0)?.default()
-    });
+    let as_given = url
+        .as_str()?
+        .split(OPEN)
+        .filter_map(|piece| view.stack.template.parameter(piece.split_once(CLOSE)?.0)?.default());
     let mut names = as_given.chain([object.bucket]);
     if names.any(|name| PUBLIC_BUCKETS.iter().any(|public| name.starts_with(public))) {
         return None;

@@ -23,8 +23,7 @@ pub fn check(view: &View) -> Vec<Finding> {
 /// What the stack hears when this cfn-init fails: nothing, or success.
 fn lost_failure(view: &View, machine: &Machine, init: &Call) -> Option<Finding> {
     let command = &init.command;
-    if command.is_tested || command.is_trapped || matches!(command.then, Then::Or | Then::Elsewhere)
-    {
+    if command.is_tested || command.is_trapped || command.then == Then::Background {
         return None;
     }
     let mut signals = machine.calls.iter().filter(|call| call.tool == Tool::Signal);
@@ -62,13 +61,29 @@ fn lost_failure(view: &View, machine: &Machine, init: &Call) -> Option<Finding> 
                 .fix(USE_RUN),
         );
     }
-    let is_checked = following.first().is_some_and(|next| next.reads_status);
+    let next = following.first()?;
+    if command.is_plain && command.then == Then::Or && next.program() == "exit" {
+        let message = "after `|| exit`, a failure of cfn-init is never signalled, so a stack that waits for it times out";
+        return Some(
+            Finding::warning("hidden-failure", at, message)
+                .related(signal_at, "not reached after a failure")
+                .fix(USE_RUN),
+        );
+    }
+    let is_checked = next.reads_status;
     let status = signal.flag("exit-code").map_or("0", |word| word.text.as_str());
     let is_blind = command.is_plain
         && signal.command.is_plain
         && signal.flag("success").is_none()
         && (status == "0" || (status == "$?" && signal.command.reads_status));
-    (command.then == Then::Next && !command.exits_on_error && !is_checked && is_blind).then(|| {
+    let only_one_between = following.len() == 2 && next.then == Then::Next;
+    let is_dropped = match command.then {
+        Then::Next => !command.exits_on_error && !is_checked,
+        Then::Or => only_one_between && matches!(next.program(), "true" | ":" | "echo"),
+        Then::Pipe => only_one_between && !machine.mentions("pipefail"),
+        Then::And | Then::Background => false,
+    };
+    (is_dropped && is_blind).then(|| {
         let why = if status == "0" {
             "this always signals success"
         } else {

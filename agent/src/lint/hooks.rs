@@ -1,17 +1,21 @@
 //! Rules about the files with which an Init block configures cfn-hup.
 
-use super::call::{Tool, is_own_stack, known};
+use std::collections::BTreeSet;
+
+use super::call::{Call, Tool, is_own_stack, known};
 use super::finding::Finding;
 use super::script::{Role, Script};
 use super::view::{Machine, View};
 use crate::config::INIT_KEY;
 use crate::hup::hook::{Hook, Hooks, Trigger, Watched};
 use crate::ini::{Ini, SyntaxError};
+use crate::plan::{Plan, set_names};
 use crate::template::{Node, OPEN, Span};
 
 pub struct HookFile {
     /// `cfn-hup.conf`, which holds settings and no hooks.
     is_main: bool,
+    name: String,
     path_span: Span,
     content: Node,
     parsed: Result<Ini, SyntaxError>,
@@ -35,6 +39,7 @@ pub fn files(metadata: &Node) -> Vec<HookFile> {
         })?;
         Some(HookFile {
             is_main,
+            name: name.to_owned(),
             path_span: file.key_span,
             content: content.clone(),
             parsed: Ini::parse(text),
@@ -50,6 +55,12 @@ impl HookFile {
 
     fn text(&self) -> &str {
         self.content.as_str().unwrap_or_default()
+    }
+
+    /// Whether a script names the file, and so may complete it before cfn-hup reads it.
+    fn may_be_edited(&self, machine: &Machine) -> bool {
+        let scripts = machine.scripts.iter().filter(|script| script.role != Role::Hook);
+        scripts.filter_map(|script| script.node.as_str()).any(|text| text.contains(&self.name))
     }
 
     /// Where in the file a hook's value starts.
@@ -86,12 +97,15 @@ pub fn check(view: &View) -> Vec<Finding> {
         let stack = settings.find_map(|ini| ini.get(ini.find_section("main")?, "stack"));
         let is_own_stack = stack.as_deref().and_then(is_own_stack);
         for file in &machine.hook_files {
-            findings.extend(syntax(view, file));
+            let is_final = !file.may_be_edited(machine);
+            findings.extend(syntax(view, file).map(|finding| finding.certain(is_final)));
             if is_own_stack != Some(false) && !view.stack.template.is_bare() {
                 let hooks = file.hooks().hooks;
                 let wrong =
                     hooks.iter().filter_map(|hook| watches_nothing(view, machine, file, hook));
-                findings.extend(wrong.map(|finding| finding.certain(is_own_stack.is_some())));
+                findings.extend(
+                    wrong.map(|finding| finding.certain(is_final && is_own_stack.is_some())),
+                );
             }
         }
     }
@@ -183,6 +197,10 @@ fn watches_nothing(
     let script = machine.scripts.iter().position(|script| {
         script.node.span == file.content.span && script.offset == file.offset_of(hook, &hook.action)
     })?;
+    if id == own && applies_other_configs(machine, script, keys.as_deref()) == Some(true) {
+        let message = "the cfn-hup hook applies none of the configs that the UserData does, so a change to those fires it but is not applied";
+        return Some(Finding::warning("wrong-hook", at, message).fix("give its action the config sets of the UserData, or let `path` name only the config that it applies"));
+    }
     let mut applied = machine
         .calls
         .iter()
@@ -200,4 +218,31 @@ fn watches_nothing(
         Finding::warning("wrong-hook", at, message)
             .fix(format!("name {own} in both `path` and `action`")),
     )
+}
+
+/// Whether a hook watches configs that are applied at boot, and its action, `script`, applies none of them.
+fn applies_other_configs(machine: &Machine, script: usize, keys: Option<&str>) -> Option<bool> {
+    let at_boot = configs_applied(machine, |call| call.role == Role::UserData)?;
+    let by_hook = configs_applied(machine, |call| call.script == script)?;
+    let within = keys.map_or(Some(""), |keys| keys.strip_prefix(INIT_KEY))?;
+    let watches_them = within.split('.').nth(1).is_none_or(|config| at_boot.contains(config));
+    Some(watches_them && at_boot.is_disjoint(&by_hook))
+}
+
+/// Of the machine's own Init block; `None` if there are none, or they cannot be told.
+fn configs_applied<'a>(
+    machine: &'a Machine,
+    by: impl Fn(&Call) -> bool,
+) -> Option<BTreeSet<&'a str>> {
+    let mut names = BTreeSet::new();
+    for call in machine.calls.iter().filter(|call| call.tool != Tool::Signal && by(call)) {
+        let is_own = call.flag("resource").is_none_or(|id| id.text == machine.resource.id);
+        let sets = call
+            .flag("configsets")
+            .map_or(Some(""), known)
+            .filter(|_| is_own && !call.may_have_more())?;
+        let plan = Plan::new(machine.init.as_ref()?, &set_names(sets)).ok()?;
+        names.extend(plan.configs.iter().map(|planned| planned.config.name.as_str()));
+    }
+    (!names.is_empty() && !names.iter().any(|name| name.contains(OPEN))).then_some(names)
 }

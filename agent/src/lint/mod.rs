@@ -4,11 +4,13 @@
 //! for each [`scenario`] that it takes to reach every branch.
 
 mod call;
+mod delegation;
 mod downloads;
 mod failures;
 mod finding;
 mod hooks;
 mod metadata;
+mod policy;
 mod reads;
 mod scenario;
 mod script;
@@ -16,6 +18,7 @@ mod secrets;
 mod shell;
 mod signals;
 mod structure;
+mod user_data;
 mod view;
 
 use std::collections::BTreeMap;
@@ -26,6 +29,55 @@ pub use finding::{Finding, Severity};
 
 use crate::template::{Source, Stack, Template, Unknown, Values};
 use view::View;
+
+/// The name of every rule.
+pub const RULES: &[&str] = &[
+    "anonymous-s3",
+    "bad-authentication",
+    "bad-call",
+    "bad-function",
+    "bad-hook",
+    "bad-mode",
+    "bad-mustache",
+    "bad-name",
+    "bad-timeout",
+    "bad-url",
+    "bad-user-data",
+    "bad-value",
+    "cycle",
+    "dead-trigger",
+    "depends-on",
+    "dynamic-reference",
+    "hidden-failure",
+    "ignored-key",
+    "long-timeout",
+    "misplaced-key",
+    "missing-key",
+    "missing-sub",
+    "missing-transform",
+    "no-config",
+    "no-signal",
+    "not-a-boolean",
+    "octal-mode",
+    "relative-path",
+    "repeated-key",
+    "secret-in-metadata",
+    "syntax",
+    "unawaited-signal",
+    "unknown-authentication",
+    "unknown-config",
+    "unknown-encoding",
+    "unknown-key",
+    "unknown-set",
+    "unquoted-value",
+    "unreadable",
+    "windows-only",
+    "wrong-hook",
+    "wrong-resource",
+    "wrong-signal",
+    "wrong-type",
+    "yaml-alias",
+];
 
 /// All findings, in the order of the file. `agent` is our own command line, against which calls of
 /// `cfn-agent` are checked. Fails only if the template does not allow one of the `values`.
@@ -50,6 +102,8 @@ pub fn check(source: &Source, values: &Values, agent: &clap::Command) -> Result<
             signals::check,
             failures::check,
             hooks::check,
+            policy::check,
+            user_data::check,
         ];
         for finding in families.iter().flat_map(|family| family(&view)) {
             let finding = Finding { when: scenario.description(&template), ..finding };

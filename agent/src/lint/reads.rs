@@ -7,7 +7,7 @@ use super::shell::Word;
 use super::view::{Machine, View};
 use crate::config::{INIT_KEY, SETS_KEY};
 use crate::plan::set_names;
-use crate::template::{CLOSE, Node, OPEN};
+use crate::template::{CLOSE, Node, OPEN, Parameter};
 
 pub fn check(view: &View) -> Vec<Finding> {
     let mut findings = Vec::new();
@@ -201,7 +201,8 @@ fn config_sets(view: &View, machine: &Machine, call: &Call, target: &Machine) ->
     }
     let declared: Vec<&str> = sets.map_or_else(|| vec!["default"], |sets| sets.keys().collect());
     let word = call.flag("configsets");
-    let asked = set_names(word.map_or("", |word| &word.text));
+    let written = word.map_or("", |word| &word.text);
+    let asked = set_names(&with_defaults(view, written));
     let unknown = asked.iter().find(|name| !declared.contains(&name.as_str()) && is_known(name))?;
     let at = view.place(machine, call, word.unwrap_or(&call.program));
     let who = if call.role == Role::Hook { "the hook's " } else { "" };
@@ -210,7 +211,11 @@ fn config_sets(view: &View, machine: &Machine, call: &Call, target: &Machine) ->
         call.name(),
         target.resource.id
     );
-    let finding = Finding::error("unknown-set", at, message);
+    let finding = if set_names(written).contains(unknown) {
+        Finding::error("unknown-set", at, message)
+    } else {
+        Finding::warning("unknown-set", at, format!("with the parameters' defaults, {message}"))
+    };
     Some(match (word, sets) {
         (None, _) => finding.fix(format!("name one with --configsets: {}", declared.join(", "))),
         (_, None) => finding.fix("without `configSets` the only set is `default`; drop the flag"),
@@ -219,4 +224,12 @@ fn config_sets(view: &View, machine: &Machine, call: &Call, target: &Machine) ->
         }
         _ => finding.suggest(unknown, declared),
     })
+}
+
+fn with_defaults(view: &View, text: &str) -> String {
+    let fill = |text: String, parameter: Parameter| match parameter.default() {
+        Some(default) => text.replace(&format!("{OPEN}{}{CLOSE}", parameter.name), &default),
+        None => text,
+    };
+    view.stack.template.parameters().fold(text.to_owned(), fill)
 }

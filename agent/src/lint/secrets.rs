@@ -31,6 +31,7 @@ pub fn check(view: &View) -> Vec<Finding> {
             }
             findings.extend(dynamic_references(view, node, &text.value));
             findings.extend(private_key(view, node, &text.value));
+            findings.extend(secret_access_key(view, node, &text.value));
         });
         for entry in metadata
             .get(AUTHENTICATION_KEY)
@@ -73,6 +74,18 @@ fn private_key(view: &View, node: &Node, text: &str) -> Option<Finding> {
         })
     })?;
     Some(exposed(view.locate(node, at, END_OF_HEADER), "this private key"))
+}
+
+/// Forty characters of base64, after a name such as `aws_secret_access_key` or `SecretKey`.
+fn secret_access_key(view: &View, node: &Node, text: &str) -> Option<Finding> {
+    let is_part = |c: char| c.is_ascii_alphanumeric() || "+/_-".contains(c);
+    let words = || text.split(|c| !is_part(c)).filter(|word| !word.is_empty());
+    let (name, _) = words().zip(words().skip(1)).find(|(name, key)| {
+        let plain = || name.replace(['_', '-'], "").to_lowercase();
+        key.len() == 40 && ["secretaccesskey", "secretkey"].iter().any(|end| plain().ends_with(end))
+    })?;
+    let at = view.locate(node, name.as_ptr().addr() - text.as_ptr().addr(), name);
+    Some(exposed(at, "this secret access key").fix("give the instance a role instead"))
 }
 
 fn dynamic_references(view: &View, node: &Node, text: &str) -> Vec<Finding> {

@@ -5,12 +5,11 @@ use std::collections::BTreeSet;
 use jiff::SignedDuration;
 
 use super::call::{Call, Tool, known};
+use super::delegation::may_delegate;
 use super::finding::Finding;
 use super::reads::not_a_resource;
-use super::script::Role;
-use super::shell::{Command, Word};
+use super::shell::Word;
 use super::view::{Machine, View};
-use crate::config::{Content, PackageManager};
 use crate::request::parse_duration;
 use crate::template::{Node, Resource, Span};
 
@@ -23,6 +22,8 @@ struct Wait {
     span: Span,
     /// `None` if it cannot be worked out.
     patience: Option<SignedDuration>,
+    /// No open value could switch it off.
+    is_certain: bool,
 }
 
 pub fn check(view: &View) -> Vec<Finding> {
@@ -114,19 +115,23 @@ fn waits(view: &View, resource: &Resource) -> Vec<Wait> {
                 policy: "CreationPolicy",
                 span: entry.key_span,
                 patience: patience(&entry.value, &["ResourceSignal", "Timeout"]),
+                is_certain: signal.is_some_and(|signal| {
+                    !signal.is_open() && !signal.get("Count").is_some_and(Node::is_open)
+                }),
             });
         }
     }
     if let Some(entry) = resource.node.entry("UpdatePolicy") {
         let policy = view.stack.resolve(&entry.value);
-        let switch = policy
-            .at(&["AutoScalingRollingUpdate", "WaitOnResourceSignals"])
-            .and_then(Node::as_str);
-        if switch.is_some_and(|switch| !switch.eq_ignore_ascii_case("false")) {
+        let switch = policy.at(&["AutoScalingRollingUpdate", "WaitOnResourceSignals"]);
+        if switch.and_then(Node::as_str).is_some_and(|switch| !switch.eq_ignore_ascii_case("false"))
+        {
+            let is_certain = !switch.is_some_and(Node::is_open);
             let patience = patience(&entry.value, &["AutoScalingRollingUpdate", "PauseTime"]);
-            waits.push(Wait { policy: "UpdatePolicy", span: entry.key_span, patience });
+            waits.push(Wait { policy: "UpdatePolicy", span: entry.key_span, patience, is_certain });
         }
     }
+    waits.sort_by_key(|wait| !wait.is_certain);
     waits
 }
 
@@ -163,7 +168,8 @@ fn misdirected(
         return Some(
             finding
                 .related(wait.span, format!("{} waits here", waiter.id))
-                .fix(format!("write {flag} {}", waiter.id)),
+                .fix(format!("write {flag} {}", waiter.id))
+                .certain(wait.is_certain || target.is_blueprint()),
         );
     }
     if target.is_blueprint() {
@@ -245,11 +251,12 @@ fn unsignalled(view: &View, resource: &Resource) -> Option<Finding> {
         "the {} of {} waits for a signal that nothing in the template sends",
         wait.policy, resource.id
     );
-    let is_all_seen = !is_condition
+    let is_all_seen = wait.is_certain
+        && !is_condition
         && machines.iter().any(|machine| machine.user_data.is_some())
         && !machines.iter().any(|machine| may_delegate(machine));
     let fix = format!(
-        "end the UserData with `cfn-agent run … --signal-resource {0}`, or `cfn-signal -e $? … --resource {0}`",
+        "end the UserData with `cfn-agent run … --signal-resource {0}`, or `cfn-signal -e $? … --resource {0}`; if the image signals by itself, as with the boot service, pass `--allow no-signal`",
         resource.id
     );
     Some(Finding::error("no-signal", wait.span, message).fix(fix).certain(is_all_seen))
@@ -278,31 +285,4 @@ fn unused_handle(view: &View, condition: &Resource, handle: &Node) -> Option<Fin
         Finding::warning("no-signal", handle.span, message)
             .fix(format!("end the UserData with `cfn-signal -e $? '${{{name}}}'`"))
     })
-}
-
-/// Whether the instance runs code that the template does not hold, which might send the signal.
-fn may_delegate(machine: &Machine) -> bool {
-    let runs_other_code = |command: &Command| {
-        let path = command.words.first().is_some_and(|word| {
-            known(word).is_none_or(|text| text.contains('/') && !text.contains("bin/"))
-        });
-        let interpreters = [
-            "sh", "bash", "source", ".", "eval", "sudo", "su", "curl", "wget", "aws", "git",
-            "docker", "python", "ansible", "chef", "puppet", "salt",
-        ];
-        let stem = command.program().split(['-', '2', '3']).next().unwrap_or_default();
-        path || interpreters.contains(&stem) || command.program().ends_with(".sh")
-    };
-    let mut configs = machine.init.iter().flat_map(|init| &init.configs);
-    let is_open = |node: &Node| {
-        node.gaps().iter().any(|gap| gap.name().is_none_or(|name| !name.starts_with("AWS::")))
-    };
-    machine.scripts.iter().all(|script| script.role != Role::UserData)
-        || machine.user_data.as_ref().is_some_and(is_open)
-        || machine.scripts.iter().flat_map(|script| &script.commands).any(runs_other_code)
-        || configs.any(|config| {
-            !config.sources.is_empty()
-                || config.files.iter().any(|file| matches!(file.content, Content::Remote { .. }))
-                || config.packages.iter().any(|packages| packages.manager == PackageManager::Rpm)
-        })
 }

@@ -2,7 +2,7 @@
 
 use super::finding::Finding;
 use crate::config::{AUTHENTICATION_KEY, INIT_KEY, nearest};
-use crate::template::{Entry, Node, Quirk, Resource, Stack};
+use crate::template::{Entry, Node, Quirk, Resource, Stack, repeated_output};
 
 const ATTRIBUTES: [&str; 9] = [
     "Type",
@@ -24,6 +24,8 @@ pub fn check(stack: &Stack) -> Vec<Finding> {
         return findings;
     }
     language_extensions(stack, &mut findings);
+    let repeated = stack.root().children().filter_map(|section| repeated_output(section.entries()));
+    findings.extend(repeated.map(|fault| Finding::from_fault("bad-function", &fault)));
     if let Some(entry) = stack.root().get("Metadata").and_then(|metadata| metadata.entry(INIT_KEY))
     {
         findings

@@ -43,7 +43,9 @@ fn findings(source: &Source) -> Vec<Finding> {
     let flags =
         ["stack", "resource", "signal-resource", "timeout"].map(|name| Arg::new(name).long(name));
     let agent = Command::new("cfn-agent").subcommand(Command::new("run").args(flags));
-    check(source, &Values::default(), &agent).unwrap()
+    let findings = check(source, &Values::default(), &agent).unwrap();
+    assert!(findings.iter().all(|finding| RULES.contains(&finding.rule)), "{findings:?}");
+    findings
 }
 
 /// Each finding as `severity rule: the text that it points at`.
@@ -201,6 +203,128 @@ fn open_values_macros_and_branches_that_exclude_each_other_give_no_finding() {
 AWS::CloudFormation::Authentication: {a: {type: S3, roleName: !Ref Role, buckets: [!Ref B]}}";
     assert_eq!(found(covered), [""; 0]);
     assert_eq!(found(&covered.replace("!Ref B", "!Ref C")).len(), 1);
+}
+
+#[test]
+fn a_missing_signal_is_an_error_only_if_nothing_on_the_image_could_send_it() {
+    let after_init = |line: &str| in_script(&format!("#!/bin/bash\n/usr/local/bin/{INIT}\n{line}"));
+    for line in [
+        "/bin/echo done",
+        "yum install -y x",
+        "systemctl enable --now cfn-hup",
+        "systemctl daemon-reload",
+    ] {
+        assert_eq!(after_init(line), ["Error no-signal: CreationPolicy"], "{line}");
+    }
+    for line in [
+        "/usr/local/bin/finish $?",
+        "/opt/app/bin/ready",
+        "node a.js",
+        "/usr/bin/python3.11 a",
+        "systemctl start ready",
+        "service ready restart",
+        "systemctl enable --now cfn-agent",
+        "echo > /etc/cfn/agent.conf",
+    ] {
+        assert_eq!(after_init(line), ["Warning no-signal: CreationPolicy"], "{line}");
+    }
+    let silent = fleet(GOOD_INIT, "#!/bin/sh\necho");
+    let policy = "CreationPolicy: {ResourceSignal: {Timeout: PT10M}}";
+    for (open, expected) in [
+        (
+            "CreationPolicy: {ResourceSignal: {Count: !Ref Url}}",
+            "Warning no-signal: CreationPolicy",
+        ),
+        (
+            "UpdatePolicy: {AutoScalingRollingUpdate: {WaitOnResourceSignals: !Ref Url}}",
+            "Warning no-signal: UpdatePolicy",
+        ),
+    ] {
+        assert_eq!(found(&silent.replace(policy, open)), [expected]);
+    }
+}
+
+#[test]
+fn a_function_is_not_the_tool_that_it_is_named_after() {
+    for head in ["cfn-signal()", "function cfn-signal", "function cfn-signal\n"] {
+        let script = format!(
+            "#!/bin/bash\n{head} {{ /opt/aws/bin/{SIGNAL} \"$@\"; }}\n{INIT}\ncfn-signal -e $?"
+        );
+        assert_eq!(in_script(&script), [""; 0], "{script}");
+    }
+}
+
+#[test]
+fn a_status_that_is_dropped_on_the_way_to_the_signal_is_found() {
+    let count = |options: &str, tail: &str| {
+        in_script(&format!("#!/bin/bash\n{options}\n{INIT} {tail}\n{SIGNAL} -e $?"))
+    };
+    for tail in ["|| true", "|| exit 1", "| tee /log", "|& tee /log"] {
+        assert_eq!(count("", tail), ["Warning hidden-failure: cfn-init"], "{tail}");
+    }
+    assert_eq!(count("set -o pipefail", "| tee /log"), [""; 0]);
+    assert_eq!(count("", &format!("|| {INIT}")), [""; 0]);
+}
+
+#[test]
+fn hooks_are_held_against_what_the_user_data_does() {
+    let with = |settings: &str, key: &str, set: &str, line: &str| {
+        let init = format!(
+            "configSets: {{default: [a], both: [a, b], other: [b]}}\nb: {{}}\na:\n  files:\n    /etc/cfn/cfn-hup.conf: {{content: !Sub \"[main]\\n{settings}\"}}\n    /etc/cfn/hooks.conf:\n      content: !Sub |\n        [h]\n        triggers=post.update\n        path=Resources.Template.Metadata.AWS::CloudFormation::Init{key}\n        action={INIT} -c {set}"
+        );
+        found(&fleet(&init, &format!("#!/bin/sh\n{line}\n{RUN} --signal-resource Fleet")))
+    };
+    let stack = "stack=${AWS::StackId}";
+    assert_eq!(with(stack, "", "other", ""), ["Warning wrong-hook: Template"]);
+    assert_eq!(with(stack, ".a", "other", ""), ["Warning wrong-hook: Template"]);
+    assert_eq!(with(stack, ".b", "other", ""), [""; 0]);
+    assert_eq!(with(stack, "", "both", ""), [""; 0]);
+    assert_eq!(with("", "", "both", ""), ["Error bad-hook: /etc/cfn/cfn-hup.conf"]);
+    let append = format!("echo {stack} >> /etc/cfn/cfn-hup.conf");
+    assert_eq!(with("", "", "both", &append), ["Warning bad-hook: /etc/cfn/cfn-hup.conf"]);
+}
+
+#[test]
+fn likely_slips_are_warnings() {
+    let bucket = "Resources:\n  B: {Type: 'AWS::S3::Bucket'}\n  Cdn: {Type: 'AWS::CloudFront::Distribution'}";
+    let sound = fleet(GOOD_INIT, &format!("#!/bin/sh\n{RUN} --signal-resource Fleet"))
+        .replace("Resources:", bucket);
+    let key = format!("config: {{files: {{/a: {{content: 'secret_key = {}'}}}}}}", "k".repeat(40));
+    let by_domain = "config: {sources: {/a: !Sub 'https://${B.RegionalDomainName}/a'}}";
+    let cases = [
+        ("Fn::Base64: !Sub", "Fn::Sub:", "bad-user-data"),
+        ("#!/bin/sh", "\n            #!/bin/sh", "bad-user-data"),
+        ("Timeout: PT10M", "Timeout: 300", "bad-timeout"),
+        ("Timeout: PT10M", "Timeout: PT13H", "bad-timeout"),
+        ("Timeout: PT10M", "TimeOut: PT10M", "unknown-key"),
+        ("ResourceSignal:", "ResourceSignals:", "unknown-key"),
+        (GOOD_INIT, "config: {packages: {nginx: []}}", "unknown-key"),
+        (
+            GOOD_INIT,
+            "config: {packages: {rpm: {a: 'https://b.s3.amazonaws.com/a.rpm'}}}",
+            "anonymous-s3",
+        ),
+        (GOOD_INIT, by_domain, "anonymous-s3"),
+        (GOOD_INIT, &key, "secret-in-metadata"),
+    ];
+    for (old, new, rule) in cases {
+        let all = found(&sound.replace(old, new));
+        assert!(
+            matches!(&all[..], [one] if one.starts_with(&format!("Warning {rule}:"))),
+            "{new}: {all:?}"
+        );
+    }
+    let covered = format!(
+        "{by_domain}\n      AWS::CloudFormation::Authentication: {{a: {{type: S3, roleName: r, buckets: [!Ref B]}}}}"
+    );
+    for init in [covered, by_domain.replace("B.Regional", "Cdn.")] {
+        assert_eq!(found(&sound.replace(GOOD_INIT, &init)), [""; 0], "{init}");
+    }
+    assert!(in_script(&format!("{INIT}\n{SIGNAL} -e $?"))[0].starts_with("Warning bad-user-data"));
+    let by_default = fleet(GOOD_INIT, &format!("#!/bin/sh\n{INIT} -c ${{Url}}\n{SIGNAL} -e $?"));
+    assert_eq!(found(&by_default), [""; 0]);
+    let all = found(&by_default.replace("Default: \"\"", "Default: web"));
+    assert!(matches!(&all[..], [one] if one.starts_with("Warning unknown-set")), "{all:?}");
 }
 
 #[test]

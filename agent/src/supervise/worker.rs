@@ -132,15 +132,8 @@ fn apply(
         .map_err(|error| Failure::new(error.to_string().trim_start_matches("Error: ")))?;
     engine::vet(&plan, true)?;
     // An update may well take the last config away, which is then torn down.
-    if plan.configs.is_empty()
-        && !(init.sets.is_some() && recorder.with_state(|state| state.is_update))
-    {
-        let why = if init.sets.is_some() {
-            "the chosen config sets are empty"
-        } else {
-            "there is no configSets key, and no config named `config`"
-        };
-        return Err(Failure::new(format!("no config is selected: {why}")).into());
+    if !(init.sets.is_some() && recorder.with_state(|state| state.is_update)) {
+        plan.check_selection().map_err(|error| Failure::new(error.to_string()))?;
     }
     let origin = planned.stack.as_ref().zip(planned.resource.as_ref());
     let _ = origin

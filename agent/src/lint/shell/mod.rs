@@ -2,7 +2,11 @@
 //!
 //! It never fails, and what it cannot work out it marks as unknown, so that no rule rests on it.
 
-use std::collections::HashMap;
+mod wrappers;
+
+use std::collections::{HashMap, HashSet};
+
+use wrappers::strip_wrappers;
 
 /// Stands for an expansion whose value cannot be told.
 pub const UNKNOWN: char = '\u{fffd}';
@@ -27,8 +31,8 @@ pub enum Then {
     Next,
     And,
     Or,
-    /// A pipe or `&`, after which its exit status is not the one that counts.
-    Elsewhere,
+    Pipe,
+    Background,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -40,6 +44,8 @@ pub struct Command {
     pub is_tested: bool,
     /// It runs whenever the script gets that far: it is in no function, block, list or trap.
     pub is_plain: bool,
+    /// It calls a function of the script, whatever program has that name.
+    pub is_function: bool,
     pub reads_status: bool,
     /// `set -e` is in force.
     pub exits_on_error: bool,
@@ -68,6 +74,7 @@ struct Scanner<'a> {
     script: &'a str,
     at: usize,
     variables: HashMap<String, String>,
+    functions: HashSet<String>,
     current: Command,
     commands: Vec<Command>,
     here_documents: Vec<String>,
@@ -114,9 +121,12 @@ impl<'a> Scanner<'a> {
             } else if self.eat("||") {
                 self.finish(Then::Or);
             } else if self.redirection() {
-            } else if self.eat("|") || self.eat("&") {
-                self.finish(Then::Elsewhere);
+            } else if self.eat("|&") || self.eat("|") {
+                self.finish(Then::Pipe);
+            } else if self.eat("&") {
+                self.finish(Then::Background);
             } else if self.eat("()") {
+                self.functions.extend(self.current.words.pop().map(|name| name.text));
                 self.current = Command::default();
             } else if self.eat("(") {
                 self.finish(Then::Next);
@@ -256,6 +266,7 @@ impl<'a> Scanner<'a> {
             if !is_definition {
                 return self.current.words.push(word);
             }
+            self.functions.extend(self.current.words.pop().map(|name| name.text));
             self.current.words.clear();
         }
         let assignment = word
@@ -303,6 +314,11 @@ impl<'a> Scanner<'a> {
             }
             return;
         }
+        let mut names = command.words.iter().map(|word| &word.text);
+        match names.next() {
+            Some(first) if first == "function" => self.functions.extend(names.next().cloned()),
+            first => command.is_function = first.is_some_and(|name| self.functions.contains(name)),
+        }
         strip_wrappers(&mut command.words);
         let command = Command {
             then,
@@ -340,6 +356,7 @@ impl<'a> Scanner<'a> {
         let mut commands = Scanner {
             script: &script.text,
             variables,
+            functions: self.functions.clone(),
             nesting: self.nesting + 1,
             ..Scanner::default()
         }
@@ -370,24 +387,6 @@ fn substitution(inside: &str) -> String {
     match inside.split_whitespace().take(4).collect::<Vec<_>>().as_slice() {
         ["which", name] | ["command", "-v", name] => (*name).to_owned(),
         _ => UNKNOWN.to_string(),
-    }
-}
-
-fn strip_wrappers(words: &mut Vec<Word>) {
-    let name = |word: &Word| word.text.rsplit('/').next().unwrap_or_default().to_owned();
-    let wraps = |name: String| {
-        matches!(name.as_str(), "sudo" | "exec" | "env" | "time" | "nohup" | "timeout")
-            || name.starts_with("python")
-    };
-    if words.first().map(name).is_some_and(wraps)
-        && let Some(tool) = words.iter().take(4).position(|word| name(word).starts_with("cfn-"))
-        && words.iter().take(tool).skip(1).all(|word| {
-            word.text.contains(['-', '='])
-                || word.text.starts_with(|c: char| c.is_ascii_digit())
-                || wraps(name(word))
-        })
-    {
-        words.drain(..tool);
     }
 }
 
