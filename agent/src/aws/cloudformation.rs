@@ -64,7 +64,7 @@ impl CloudFormation {
         let by_identity = settings.credentials == CredentialSource::InstanceIdentity;
         let rehearsal = net::rehearsal::current()?;
         let given = match (rehearsal, settings.url.as_deref().filter(|url| !url.is_empty())) {
-            (Some(rehearsal), _) => Some(net::parse_url(&rehearsal.cloudformation)?),
+            (Some(rehearsal), _) => Some(rehearsal.endpoint(None)?),
             (None, Some(url)) => Some(net::parse_url(url).context("cannot use --url")?),
             (None, None) => endpoint::overridden(&[SERVICE.variable])?,
         };
@@ -82,6 +82,13 @@ impl CloudFormation {
                 endpoint::regional(SERVICE.name, region.insert(own))?
             }
         };
+        if let Some(rehearsal) = rehearsal {
+            let called = match settings.url.as_deref().and_then(|url| net::parse_url(url).ok()) {
+                Some(url) => endpoint::region_of_url(&url),
+                None => region.clone(),
+            };
+            url = rehearsal.endpoint(called.as_deref())?;
+        }
         if !url.path().ends_with('/') {
             url.set_path(&format!("{}/", url.path()));
         }

@@ -39,7 +39,7 @@ impl Api {
     /// A service that takes only signed requests.
     pub fn signed(service: &'static Service, settings: &Settings, region: String) -> Result<Self> {
         let (url, route) = if let Some(rehearsal) = net::rehearsal::current()? {
-            (net::parse_url(&rehearsal.cloudformation)?, Route::Direct)
+            (rehearsal.endpoint(Some(&region))?, Route::Direct)
         } else {
             let given = endpoint::overridden(&[service.variable, "AWS_ENDPOINT_URL"])?;
             let url = given.map_or_else(|| endpoint::regional(service.name, &region), Ok)?;

@@ -12,7 +12,10 @@ use crate::rehearse::{Ending, Options, rehearse};
 use crate::request::parse_duration;
 use crate::screen;
 
+const RESOURCE_HELP: &str = "The instance, group, launch template or launch configuration to rehearse, where there are several";
+
 #[derive(clap::Args)]
+#[command(mut_arg("resource", |arg| arg.help(RESOURCE_HELP)))]
 pub struct Args {
     /// A template or a bare metadata file, in JSON or YAML; - for standard input
     template: PathBuf,

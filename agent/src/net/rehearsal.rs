@@ -17,6 +17,23 @@ pub struct Rehearsal {
     /// Whether loopback is the only network.
     #[serde(default)]
     pub offline: bool,
+    /// Whether the services want to know which region a call was meant for.
+    #[serde(default)]
+    pub regional: bool,
+}
+
+/// The path below which a region's services are; its name follows.
+pub const REGION_PATH: &str = "/region/";
+
+impl Rehearsal {
+    /// What stands in for the endpoints of a region, or of the instance's own.
+    pub fn endpoint(&self, region: Option<&str>) -> anyhow::Result<url::Url> {
+        let mut url = super::parse_url(&self.cloudformation)?;
+        if let Some(region) = region.filter(|_| self.regional) {
+            url.set_path(&format!("{REGION_PATH}{region}/"));
+        }
+        Ok(url)
+    }
 }
 
 /// The rehearsal that this process is part of, if any.

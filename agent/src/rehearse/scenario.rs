@@ -1,6 +1,7 @@
 //! From a template to the one instance that is rehearsed: its UserData, its stack, and who waits for it.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
@@ -32,6 +33,8 @@ pub struct Waiter {
     pub id: String,
     /// Where the signal must go: the resource itself, or its handle.
     pub target: String,
+    /// How long it waits, if the template says.
+    pub timeout: Option<Duration>,
 }
 
 impl Scenario {
@@ -54,6 +57,12 @@ impl Scenario {
             return Self::around_metadata(&stack);
         }
         let (source, launcher) = cast(&stack, resource)?;
+        if let Some(span) = stack.unencoded_user_data(&source) {
+            bail!(
+                "{}: EC2 takes UserData only in base64; put it through `Fn::Base64`",
+                template.source.place(span)
+            );
+        }
         let user_data = stack.user_data(&source)?.unwrap_or_default();
         let size = user_data.len();
         ensure!(
@@ -137,6 +146,7 @@ impl Scenario {
             waiters: vec![Waiter {
                 id: BARE_RESOURCE.to_owned(),
                 target: BARE_RESOURCE.to_owned(),
+                timeout: None,
             }],
             world,
             stand_ins,
@@ -192,6 +202,9 @@ fn empty_stack(stack: &Stack) -> World {
     World {
         account: reference(stack, "AWS::AccountId"),
         region: reference(stack, "AWS::Region"),
+        region_is_made_up: ["AWS::Region", "AWS::StackId"].iter().all(|name| {
+            stack.values().get(name).is_none() || stack.stand_ins().contains_key(*name)
+        }),
         stack_name: reference(stack, "AWS::StackName"),
         stack_id: reference(stack, "AWS::StackId"),
         stack_status: "CREATE_IN_PROGRESS".to_owned(),
@@ -254,9 +267,23 @@ fn waiters(stack: &Stack, launcher: &Resource, visible: &str) -> Vec<Waiter> {
         let is_ours =
             mentions(visible, target) || after.filter_map(Node::as_str).any(|id| id == launcher.id);
         let waits = resource.id == launcher.id || resource.kind() == WAIT_CONDITION && is_ours;
-        waits.then(|| Waiter { id: resource.id.to_owned(), target: target.to_owned() })
+        waits.then(|| Waiter {
+            id: resource.id.to_owned(),
+            target: target.to_owned(),
+            timeout: timeout(stack, &resource),
+        })
     };
     stack.resources().filter(|resource| stack.exists(resource)).filter_map(waiter).collect()
+}
+
+fn timeout(stack: &Stack, resource: &Resource) -> Option<Duration> {
+    let Some(policy) = resource.creation_policy() else {
+        let seconds = stack.resolve(resource.properties()?.get("Timeout")?);
+        return seconds.known()?.parse().ok().map(Duration::from_secs);
+    };
+    let policy = stack.resolve(policy);
+    let time = policy.get("ResourceSignal")?.get("Timeout").map_or(Some("PT5M"), Node::known)?;
+    time.parse::<jiff::SignedDuration>().ok()?.try_into().ok()
 }
 
 /// On creation, or on a rolling update.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use super::cloud::Signal;
 use super::sandbox::{Change, ChangeKind, Network};
@@ -79,16 +80,21 @@ fn printable(path: &Path) -> String {
     path.to_string_lossy().replace(char::is_control, "?")
 }
 
+pub fn lacks_program(line: &str) -> bool {
+    [": not found", "command not found", "no enabled repositories"]
+        .iter()
+        .any(|sign| line.contains(sign))
+}
+
 /// For failures that may be the rehearsal's and not the template's.
 pub fn hints(output: &[String], network: Network) -> Vec<&'static str> {
     let says =
         |signs: &[&str]| output.iter().any(|line| signs.iter().any(|sign| line.contains(sign)));
-    let lacks_program = says(&[": not found", "command not found", "no enabled repositories"]);
     let lacks_network = network == Network::Private
         && says(&["resolve", "resolving", "name resolution", "is unreachable", "Ign:"]);
     let hints = [
         (
-            lacks_program,
+            output.iter().any(|line| lacks_program(line)),
             "if the template is for another distribution or image, give its files with --root DIR",
         ),
         (lacks_network, "a rehearsal has no network unless you give --network"),
@@ -110,6 +116,16 @@ pub fn is_satisfied(waiter: &Waiter, signals: &[Signal]) -> Option<bool> {
     let received =
         signals.iter().filter(|signal| signal.target == waiter.target && signal.refusal.is_none());
     received.map(|signal| signal.status == "SUCCESS").reduce(|one, other| one && other)
+}
+
+/// Says so if the waiter's signal came after its timeout, counted from `boot`.
+pub fn lateness(waiter: &Waiter, signals: &[Signal], boot: Instant) -> Option<String> {
+    let signal =
+        signals.iter().find(|signal| signal.target == waiter.target && signal.refusal.is_none())?;
+    let (took, timeout) = (signal.received.duration_since(boot), waiter.timeout?);
+    (took > timeout).then(|| {
+        format!("But the signal came after {:.1} s, and the Timeout of {} is {} s: a stack would have given up.\n", took.as_secs_f32(), waiter.id, timeout.as_secs())
+    })
 }
 
 /// Whether the stack would go on, and why. `completed` is whether every script and step succeeded.

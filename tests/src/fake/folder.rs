@@ -104,6 +104,7 @@ impl Folder {
         names.retain(|name| !name.contains('.'));
         names.sort();
         Ok(World {
+            region_is_made_up: false,
             stack_id: format!(
                 "arn:aws:cloudformation:{region}:{account}:stack/{stack_name}/00000000-0000-0000-0000-000000000000"
             ),
@@ -163,6 +164,7 @@ impl Folder {
 fn parse_signal(line: &str) -> Option<Signal> {
     let mut words = line.split(' ').map(str::to_owned);
     Some(Signal {
+        received: std::time::Instant::now(),
         target: words.next()?,
         status: words.next()?,
         unique_id: words.next()?,

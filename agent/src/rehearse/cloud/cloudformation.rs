@@ -1,5 +1,7 @@
 //! The three calls that an instance makes to CloudFormation, and wait condition handles.
 
+use std::time::Instant;
+
 use serde_json::{Value, json};
 
 use super::http::{Request, Response};
@@ -27,7 +29,7 @@ pub fn answer(
 fn check_stack(world: &World, request: &Request) -> Result<(), Refusal> {
     let name = required(request, "StackName")?;
     if name == world.stack_name || name == world.stack_id {
-        return Ok(());
+        return world.check_region(request, &format!("Stack '{name}'"));
     }
     Err(Refusal::invalid(format!("Stack '{name}' does not exist")))
 }
@@ -88,6 +90,7 @@ fn signal(world: &mut World, request: &Request) -> Result<Value, Refusal> {
         unique_id: required(request, "UniqueId")?,
         reason: String::new(),
         refusal: None,
+        received: Instant::now(),
     };
     let verdict = admit(world, &signal, request);
     signal.refusal = verdict.as_ref().err().map(|refusal| refusal.message.clone());
@@ -141,6 +144,7 @@ pub fn signal_handle(world: &mut World, handle: &str, request: &Request) -> Resp
         unique_id: field("UniqueId"),
         reason: field("Reason"),
         refusal: refusal.map(str::to_owned),
+        received: Instant::now(),
     });
     if signed {
         Response::new(200, "")

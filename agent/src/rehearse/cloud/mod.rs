@@ -9,6 +9,9 @@ pub mod http;
 pub mod imds;
 pub mod query;
 
+use std::time::Instant;
+
+use crate::net::rehearsal::REGION_PATH;
 use http::{Request, Response};
 use query::Refusal;
 
@@ -20,6 +23,8 @@ pub const HANDLE_PATH: &str = "/handle/";
 pub struct World {
     pub account: String,
     pub region: String,
+    /// Whether the user has yet to say which region it is.
+    pub region_is_made_up: bool,
     pub stack_name: String,
     pub stack_id: String,
     pub stack_status: String,
@@ -70,11 +75,23 @@ pub struct Signal {
     pub reason: String,
     /// Why the stack did not take it.
     pub refusal: Option<String>,
+    pub received: Instant,
 }
 
 impl World {
     pub fn resource(&self, logical_id: &str) -> Option<&Resource> {
         self.resources.iter().find(|resource| resource.logical_id == logical_id)
+    }
+
+    /// Nothing of this world exists in another region.
+    fn check_region(&self, request: &Request, what: &str) -> Result<(), Refusal> {
+        let called = request.path.strip_prefix(REGION_PATH).map(|rest| rest.trim_end_matches('/'));
+        let Some(called) = called.filter(|called| *called != self.region) else { return Ok(()) };
+        let mut message = format!("{what} does not exist in {called}, but in {}", self.region);
+        if self.region_is_made_up {
+            message += &format!("; to rehearse there, give -p AWS::Region={called}");
+        }
+        Err(Refusal::invalid(message))
     }
 
     /// Answers for the handles and for every query API: their actions have distinct names.
@@ -84,6 +101,7 @@ impl World {
         }
         let action = request.parameter("Action").unwrap_or_default();
         cloudformation::answer(self, &action, request)
+            .or_else(|| self.check_region(request, "The instance").err().map(Err))
             .or_else(|| fleet::answer(self, &action, request))
             .unwrap_or_else(|| {
                 Err(Refusal::new(

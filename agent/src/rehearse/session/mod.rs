@@ -57,11 +57,12 @@ pub fn rehearse(template: &Template, values: &Values, options: &Options) -> Resu
     introduce(&scenario, options.verbose);
     say(&section("Not run", &boot.left_out));
 
+    let booted = Instant::now();
     let performance = Performance {
         stage: &mut stage,
         transcript: &transcript,
         interruptions: &interruptions,
-        began: Instant::now(),
+        began: booted,
         time_limit: options.time_limit,
         problems: Vec::new(),
     };
@@ -81,11 +82,13 @@ pub fn rehearse(template: &Template, values: &Values, options: &Options) -> Resu
     say(&section("Files", summary::files(&stage.host.snapshot()?.since(&before), options.verbose)));
     say(&section("Services (only recorded)", events));
     say(&section("Still running, and ended with the rehearsal", left_running));
-    if !(passed && completed) {
-        let output = transcript.last_output();
-        say(&section("Last output", &output));
-        say(&section("Hints", summary::hints(&output, options.network)));
-    }
+    let (title, output) = if passed && completed {
+        ("Missing programs", transcript.missing_programs())
+    } else {
+        ("Last output", transcript.last_output())
+    };
+    say(&section(title, &output));
+    say(&section("Hints", summary::hints(&output, options.network)));
     say(&section("UserData", problems));
     say(&section("Signals", world.signals.iter().map(summary::signal).chain(world.group_calls)));
     let (ending, word) = match stop {
@@ -96,6 +99,9 @@ pub fn rehearse(template: &Template, values: &Values, options: &Options) -> Resu
     say(&format!("\n{word} {:.1} s: {why}.\n", began.elapsed().as_secs_f32()));
     if passed && transcript.has_failed_step() {
         say("But a step failed, and the signal does not say so.\n");
+    }
+    for waiter in &scenario.waiters {
+        say(&summary::lateness(waiter, &world.signals, booted).unwrap_or_default());
     }
     if options.shell {
         shell(&stage, &interruptions)?;

@@ -90,8 +90,7 @@ impl Stage {
     /// Empties the agent's folder in /run, as a boot does, and names the embedded services there.
     fn direct_the_tools(&self) -> Result<()> {
         let (imds, api) = (self.imds.url(), self.api.url());
-        let directions =
-            json!({"imds": imds, "cloudformation": api, "handle": api, "offline": self.offline});
+        let directions = json!({"imds": imds, "cloudformation": api, "handle": api, "offline": self.offline, "regional": true});
         self.host.enter(|| {
             if let Some(folder) = Path::new(rehearsal::PATH).parent() {
                 let _ = fs::remove_dir_all(folder);

@@ -9,6 +9,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use anyhow::{Context, Result};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
+use crate::rehearse::summary::lacks_program;
+
 const OUTPUT_LOG: &str = "/var/log/cloud-init-output.log";
 const INIT_LOG: &str = "/var/log/cfn-init.log";
 /// In the init log, what comes before the account of one step.
@@ -33,6 +35,7 @@ struct Progress {
     output_log: File,
     init_log: Lines<File>,
     last_output: VecDeque<String>,
+    missing_programs: Vec<String>,
     has_title: bool,
     has_failed_step: bool,
 }
@@ -53,6 +56,7 @@ impl Transcript {
             output_log: afresh(OUTPUT_LOG)?,
             init_log: Lines::new(afresh(INIT_LOG)?),
             last_output: VecDeque::new(),
+            missing_programs: Vec::new(),
             has_title: false,
             has_failed_step: false,
         };
@@ -81,6 +85,9 @@ impl Transcript {
         }
         for line in progress.output.take() {
             let _ = writeln!(progress.output_log, "{line}");
+            if lacks_program(&line) && progress.missing_programs.len() < LAST_LINES {
+                progress.missing_programs.push(line.clone());
+            }
             if self.verbose {
                 progress.show(&format!("| {line}"));
                 continue;
@@ -94,6 +101,11 @@ impl Transcript {
 
     pub fn has_failed_step(&self) -> bool {
         self.progress().has_failed_step
+    }
+
+    /// The first lines of the output that say that a program was not found.
+    pub fn missing_programs(&self) -> Vec<String> {
+        self.progress().missing_programs.clone()
     }
 
     /// The end of the output that has not been shown.
