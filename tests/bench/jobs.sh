@@ -1,7 +1,8 @@
 # shellcheck shell=bash disable=SC2016,SC2154
 # The benchmark's jobs, on a throw-away host. Each sets the stage and calls `timed`.
 
-PUBLIC=http://127.0.0.1:8171/public
+# By a name, since downloads from a server on this very host are each revalidated.
+PUBLIC=http://store.test:8171/public
 INIT="/opt/measured/cfn-init ${STACK[*]} --url $API --resource Template"
 SIGNAL="/opt/measured/cfn-signal ${STACK[*]} --url $API --resource Group --id \$\$ -e 0"
 
@@ -14,6 +15,7 @@ timed() {
 
 prepare() {
     chmod +x /opt/measured/*
+    echo "127.0.0.1 store.test" >> /etc/hosts
     # About what S3 and CloudFormation give within a region.
     aws_set latency-ms 20
     aws_set mb-per-second 60
@@ -39,8 +41,7 @@ job_signal() {
 }
 
 job_small-boot() {
-    unit web
-    config '{groups: {web: {}}, users: {web: {groups: ["web"]}}, files: {"/srv/out/a": {content: "a", owner: "web"}},
+    config '{groups: {site: {}}, users: {web: {groups: ["site"]}}, files: {"/srv/out/a": {content: "a", owner: "web"}},
         commands: {a: {command: "touch /srv/out/b"}}}'
     timed "$INIT; $SIGNAL" "$(has_files 2)"
 }
@@ -73,4 +74,27 @@ job_10000-file-archive() {
 job_30-mb-of-output() {
     config '{commands: {a: {command: "yes $(printf %099d 0) | head -n 300000"}}}'
     timed "$INIT" "cat /var/log/cfn-init-cmd.log* | grep -q 00000" "rm /var/log/cfn-*"
+}
+
+ten_packages() {
+    mkdir -p /srv/repository
+    printf '%s\n' 'Name: bench-%{number}' 'Version: 1' 'Release: 1' 'Summary: empty' 'License: none' 'BuildArch: noarch' \
+        %description %files > /tmp/bench.spec
+    for number in {0..9}; do rpmbuild -bb --define "number $number" --define '_rpmdir /srv/repository' /tmp/bench.spec; done
+    createrepo_c /srv/repository
+    printf '[bench]\nname=bench\nbaseurl=file:///srv/repository\ngpgcheck=0\n' | put /etc/yum.repos.d/bench.repo
+    echo 1 | put /etc/dnf/vars/releasever
+    ln -sf dnf /usr/bin/yum
+    config '{packages: {yum: [range(10) | {key: "bench-\(.)", value: []}] | from_entries}}'
+}
+
+job_10-yum-new() {
+    ten_packages
+    timed "$INIT" 'rpm --quiet -q bench-{0..9}' 'rpm -e bench-{0..9}'
+}
+
+job_10-yum-installed() {
+    ten_packages
+    dnf -y install bench-{0..9}
+    timed "$INIT" 'rpm --quiet -q bench-{0..9}'
 }
