@@ -28,7 +28,8 @@ pub fn parse<T: Args + FromArgMatches>(
 
 fn words_of(text: &str) -> Result<Vec<String>> {
     let mut words = Vec::new();
-    for (index, line) in text.trim_start_matches('\u{feff}').lines().enumerate() {
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    for (index, line) in text.split(['\n', '\r']).enumerate() {
         // People paste the flags of a command line, continuations and all.
         let line = line.trim_end().strip_suffix('\\').unwrap_or(line);
         words.extend(
@@ -50,6 +51,7 @@ mod tests {
         )
         .unwrap();
         assert_eq!(words, ["--stack", "a", "--wait-for", "cmd:test -e /x"]);
+        assert_eq!(words_of("# old Mac\r-v\r").unwrap(), ["-v"]);
         assert_eq!(
             words_of("-v\n--id 'a").unwrap_err().to_string(),
             "line 2: a quote is not closed"
