@@ -11,7 +11,7 @@ use crate::host::{accounts, identity};
 use crate::journal::{Outcome, Planned, State};
 use crate::metadata::source::Source;
 use crate::plan::{Action, Plan, PlannedConfig};
-use crate::request::Request;
+
 use crate::snapshot::{self, Content, Entry, Snapshot};
 use crate::steps::{self, Finding};
 use crate::{net, secrets};
@@ -76,7 +76,7 @@ pub fn compare(state: &State, offline: bool) -> Vec<Difference> {
         differences.extend(drift(plan, snapshot, state.boot != identity::boot_id()));
     }
     if !offline && state.request.metadata_file.as_deref().is_none_or(|path| path != "-") {
-        match current(state, planned) {
+        match current(state) {
             Ok(current) if state.has_applied(&current) => {}
             Ok(current) => {
                 differences.extend(changed_configs(plan.as_ref(), &current, &state.request.sets))
@@ -179,10 +179,8 @@ fn describe(content: &Content) -> String {
     }
 }
 
-fn current(state: &State, applied: &Planned) -> Result<Planned> {
-    let request = Request { no_signal: true, ..state.request.clone() };
-    let read =
-        || Source::locate(&request, Some(applied), state.host.instance.is_some())?.read().planned;
+fn current(state: &State) -> Result<Planned> {
+    let read = || Source::of_run(state, state.host.instance.is_some())?.read().planned;
     net::within(STACK_BUDGET, read)
         .context("could not compare with the stack (--offline leaves it out)")
 }

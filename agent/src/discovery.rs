@@ -3,15 +3,15 @@
 use anyhow::{Context, Result, bail};
 
 use crate::aws::{self, AutoScaling, CloudFormation, Imds, Resource, ResourceSummary, Settings};
+use crate::config::INIT_KEY;
 
 const STACK: &str = "aws:cloudformation:stack-name";
 const LOGICAL_ID: &str = "aws:cloudformation:logical-id";
 pub const GROUP: &str = "aws:autoscaling:groupName";
 const LAUNCH_TEMPLATE_ID: &str = "aws:ec2launchtemplate:id";
 
-const INIT: &str = "AWS::CloudFormation::Init";
-const LAUNCH_TEMPLATE: &str = "AWS::EC2::LaunchTemplate";
-const LAUNCH_CONFIGURATION: &str = "AWS::AutoScaling::LaunchConfiguration";
+pub const LAUNCH_TEMPLATE: &str = "AWS::EC2::LaunchTemplate";
+pub const LAUNCH_CONFIGURATION: &str = "AWS::AutoScaling::LaunchConfiguration";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Tags {
@@ -72,7 +72,7 @@ pub fn metadata_resource(
     tags: &Tags,
 ) -> Result<Resource> {
     let tagged = stack.describe(&tags.logical_id)?;
-    if tagged.metadata.as_ref().and_then(|metadata| metadata.get(INIT)).is_some() {
+    if tagged.metadata.as_ref().and_then(|metadata| metadata.get(INIT_KEY)).is_some() {
         return Ok(tagged);
     }
     let found = stack.list_resources().and_then(|resources| {
@@ -83,7 +83,7 @@ pub fn metadata_resource(
     });
     let name = found.with_context(|| {
         format!(
-            "{} has no {INIT} block, and the instance's launch template was not found; give --resource, \
+            "{} has no {INIT_KEY} block, and the instance's launch template was not found; give --resource, \
              or allow cloudformation:ListStackResources",
             tags.logical_id
         )

@@ -59,6 +59,21 @@ pub enum Action<'a> {
     Service(&'a Service),
 }
 
+/// The error for a chosen set that the metadata lacks.
+#[derive(Debug)]
+pub struct UnknownSet {
+    name: String,
+    hint: String,
+}
+
+impl fmt::Display for UnknownSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "no ConfigSet named {} exists ({})", self.name, self.hint)
+    }
+}
+
+impl std::error::Error for UnknownSet {}
+
 /// The names in a `--configsets` value; none means `default`.
 pub fn set_names(list: &str) -> Vec<String> {
     let names: Vec<String> =
@@ -183,10 +198,8 @@ fn positions_of(needs: &[String], position: usize, names: &[&str]) -> Vec<usize>
 
 fn expand<'a>(init: &'a Init, name: &str, budget: &mut usize) -> Result<Vec<&'a Config>> {
     let Some(sets) = &init.sets else {
-        ensure!(
-            name == "default",
-            "Error: no ConfigSet named {name} exists (there is no configSets key, so the only set is `default`)"
-        );
+        let hint = "there is no configSets key, so the only set is `default`".to_owned();
+        ensure!(name == "default", UnknownSet { name: name.to_owned(), hint });
         return Ok(init.config("config").into_iter().collect());
     };
     let members =
@@ -202,7 +215,7 @@ fn expand<'a>(init: &'a Init, name: &str, budget: &mut usize) -> Result<Vec<&'a 
             Some(near) => format!("did you mean `{near}`?"),
             None => format!("the config sets are: {}", names.join(", ")),
         };
-        bail!("Error: no ConfigSet named {name} exists ({hint})");
+        bail!(UnknownSet { name: name.to_owned(), hint });
     };
     let (mut configs, mut open) = (Vec::new(), vec![(name, top)]);
     while let Some((_, rest)) = open.last_mut() {

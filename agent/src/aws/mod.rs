@@ -53,6 +53,13 @@ pub enum CredentialSource {
     File(PathBuf),
 }
 
+impl CredentialSource {
+    /// Whether they come from the metadata service, which only an EC2 instance has.
+    pub fn needs_instance(&self) -> bool {
+        matches!(self, Self::InstanceIdentity | Self::Role(_))
+    }
+}
+
 impl std::fmt::Debug for CredentialSource {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {

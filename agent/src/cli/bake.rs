@@ -50,8 +50,7 @@ fn bake_sets(args: &Args) -> Result<Vec<String>> {
         stack.metadata_for_sets(&stack.choose(args.input.resource.as_deref())?, &sets)?;
     let init = Init::read(&metadata)
         .with_context(|| format!("{} has no {INIT_KEY} block", args.template.display()))?;
-    let plan = Plan::new(&init, &sets)
-        .map_err(|error| anyhow!("{}", error.to_string().trim_start_matches("Error: ")))?;
+    let plan = Plan::new(&init, &sets)?;
     ensure!(!plan.configs.is_empty() || plan.problems().next().is_some(), "no config is selected");
     bake::bake(&plan, &metadata).map_err(|failure| anyhow!("{failure}"))
 }

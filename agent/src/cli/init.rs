@@ -8,7 +8,7 @@ use anyhow::{Context as _, Result};
 use serde_json::Value;
 
 use super::familiar::{self, Call};
-use crate::aws::{CloudFormation, CredentialSource, Imds};
+use crate::aws::{CloudFormation, Imds};
 use crate::config::{INIT_KEY, Init};
 use crate::download::{self, Downloader};
 use crate::engine::{self, Halt, Unwitnessed};
@@ -94,10 +94,7 @@ fn fetch(call: &Call, input: &Input) -> Result<Value> {
             let metadata = metadata
                 .with_context(|| format!("Error: {resource} does not specify any metadata"))?;
             let _ = saved::note_first_attempt(stack, resource, &metadata);
-            let on_ec2 = matches!(
-                settings.credentials,
-                CredentialSource::InstanceIdentity | CredentialSource::Role(_)
-            );
+            let on_ec2 = settings.credentials.needs_instance();
             (metadata, on_ec2.then(|| Imds::shared().instance_id_if_present()).flatten())
         }
     };
@@ -111,7 +108,10 @@ fn fetch(call: &Call, input: &Input) -> Result<Value> {
 
 fn build(call: &Call, init: &Init) -> Result<(), Box<Failure>> {
     let sets = plan::set_names(call.flags.value("configsets").unwrap_or_default());
-    let plan = Plan::new(init, &sets).map_err(Failure::new)?;
+    let plan = Plan::new(init, &sets).map_err(|error| {
+        // The original starts this one reason so, and scripts search for its whole text.
+        Failure::new(if error.is::<plan::UnknownSet>() { error.context("Error") } else { error })
+    })?;
     engine::vet(&plan, false)?;
     process_tree::end_all_on_interrupt();
     let downloader = Downloader::new(&init.authentication, download::Identity::AsWritten);

@@ -46,8 +46,7 @@ fn plan(args: &Args) -> Result<ExitCode> {
         template.source.place(resource.span)
     );
     let init = Init::read(&outline(&metadata)).unwrap_or_default();
-    let plan = Plan::new(&init, &sets)
-        .map_err(|error| anyhow::anyhow!("{}", error.to_string().trim_start_matches("Error: ")))?;
+    let plan = Plan::new(&init, &sets)?;
     let mut errors = Vec::new();
     for problem in plan.problems() {
         let Some(spot) = spot(&metadata, problem) else { continue };

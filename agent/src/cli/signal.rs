@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail};
 
 use super::familiar::{self, Call};
-use crate::aws::{CloudFormation, CredentialSource, Imds};
+use crate::aws::{CloudFormation, Imds};
 use crate::host::identity::{self, Identity};
 use crate::logs::{self, Log};
 use crate::metadata::saved;
@@ -89,11 +89,10 @@ fn signal_handle(call: &Call, url: &str, status: Status) -> Result<()> {
 fn signal_resource(call: &Call, stack: &str, resource: &str, status: Status) -> Result<()> {
     let settings = call.settings()?;
     let client = CloudFormation::new(&settings, stack)?;
-    let id = unique_id(call, || match settings.credentials {
-        CredentialSource::InstanceIdentity | CredentialSource::Role(_) => {
+    let id = unique_id(call, || {
+        if settings.credentials.needs_instance() {
             Imds::shared().instance_id().map(Some)
-        }
-        CredentialSource::Keys { .. } | CredentialSource::File(_) => {
+        } else {
             Ok(Imds::shared().instance_id_if_present())
         }
     })?;

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde_json::Value;
 
+use super::AUTHENTICATION_KEY;
 use super::reader::{Object, Reader};
 
 /// The usable entries, in the order received: where two claim one bucket or host, the later wins.
@@ -38,6 +39,11 @@ impl fmt::Debug for Scheme {
 }
 
 impl Authentication {
+    /// The block alone, for those who need neither the configs nor the problems.
+    pub fn of(metadata: &Value) -> Self {
+        read(&mut Reader::default(), metadata)
+    }
+
     pub fn named(&self, name: &str) -> Option<&AuthenticationEntry> {
         self.entries.iter().find(|entry| entry.name == name)
     }
@@ -52,9 +58,12 @@ impl Authentication {
     }
 }
 
-pub(super) fn read(reader: &mut Reader, value: &Value) -> Authentication {
+pub(super) fn read(reader: &mut Reader, metadata: &Value) -> Authentication {
+    let Some(block) = metadata.get(AUTHENTICATION_KEY) else { return Authentication::default() };
     // The original fails on a bad entry only when a download uses it.
-    Authentication { entries: reader.extension(|reader| reader.entries(value, read_entry)) }
+    Authentication {
+        entries: reader.at(AUTHENTICATION_KEY, |r| r.extension(|r| r.entries(block, read_entry))),
+    }
 }
 
 fn read_entry(reader: &mut Reader, name: &str, value: &Value) -> Option<AuthenticationEntry> {

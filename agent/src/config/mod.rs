@@ -78,11 +78,9 @@ impl Init {
     pub fn read(metadata: &Value) -> Option<Self> {
         let block = metadata.get(INIT_KEY).filter(|block| !json::is_empty(block))?;
         let mut reader = Reader::default();
-        let mut init = Self::default();
-        if let Some(entries) = metadata.get(AUTHENTICATION_KEY) {
-            init.authentication =
-                reader.at(AUTHENTICATION_KEY, |r| authentication::read(r, entries));
-        }
+        let authentication = authentication::read(&mut reader, metadata);
+        let mut init = Self { authentication, ..Self::default() };
+
         reader.at(INIT_KEY, |reader| {
             let Some(block) = reader.object(block) else {
                 return;

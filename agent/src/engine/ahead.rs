@@ -86,12 +86,7 @@ fn object_name(remote: &Remote) -> String {
 }
 
 fn is_loopback(remote: &Remote) -> bool {
-    url::Url::parse(&remote.location.text).is_ok_and(|url| match url.host() {
-        Some(url::Host::Ipv4(address)) => address.is_loopback(),
-        Some(url::Host::Ipv6(address)) => address.is_loopback(),
-        Some(url::Host::Domain(name)) => name == "localhost",
-        None => false,
-    })
+    url::Url::parse(&remote.location.text).is_ok_and(|url| crate::net::is_loopback(&url))
 }
 
 /// A query may hold a token that works once, and what is fetched ahead may have to be fetched again.

@@ -11,7 +11,7 @@ use anyhow::Result;
 
 use crate::config::{Change, Problem, Service, Severity};
 use crate::failure::Failure;
-use crate::plan::{Action, Plan, PlannedConfig, Step, StepId};
+use crate::plan::{Action, Plan, PlannedConfig, Step};
 use crate::steps::{self, Applied, Context, Effect};
 use crate::{logs, secrets};
 
@@ -85,7 +85,7 @@ pub fn vet(plan: &Plan, strict: bool) -> Result<(), Box<Failure>> {
 }
 
 /// How a step's end is shown and logged.
-pub fn step_line(step: &StepId, result: &str, seconds: f64) -> String {
+pub fn step_line(step: impl std::fmt::Display, result: &str, seconds: f64) -> String {
     format!("{result:<11} {seconds:>7.2} s  {step}")
 }
 

@@ -12,7 +12,7 @@ use nix::fcntl::{AT_FDCWD, AtFlags};
 use nix::libc;
 use sha2::{Digest, Sha256};
 
-const LABEL: &str = "security.selinux";
+pub(super) const LABEL: &str = "security.selinux";
 const ACL: &str = "system.posix_acl_access";
 
 /// Writes a file of our own, durably, creating its folder if need be.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::config::{Change, Init};
+use crate::config::{Authentication, Change};
 use crate::failure::Failure;
 use crate::host::identity::Identity;
 use crate::plan::StepId;
@@ -163,10 +163,6 @@ impl Outcome {
 impl Planned {
     /// Has the passwords and keys of its Authentication block masked from now on.
     pub fn remember_secrets(&self) {
-        let authentication = Init::read(&self.metadata).map(|init| init.authentication);
-        authentication
-            .iter()
-            .flat_map(|entries| entries.secrets())
-            .for_each(crate::secrets::remember);
+        Authentication::of(&self.metadata).secrets().for_each(crate::secrets::remember);
     }
 }

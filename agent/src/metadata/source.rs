@@ -8,14 +8,14 @@ use serde_json::Value;
 use crate::aws::{BadMetadata, CloudFormation, CredentialSource, Imds, Resource, Settings};
 use crate::config::Init;
 use crate::discovery::{self, Tags};
-use crate::journal::Planned;
+use crate::journal::{Planned, State};
 use crate::plan::Plan;
 use crate::request::{Addressee, ReadResource, Request, SignalResource};
 use crate::{heat, json, net};
 
 const DISCOVERY_BUDGET: Duration = Duration::from_secs(60);
 /// Resources that only describe instances, and that nothing can signal.
-const BLUEPRINTS: [&str; 2] = ["AWS::EC2::LaunchTemplate", "AWS::AutoScaling::LaunchConfiguration"];
+const BLUEPRINTS: [&str; 2] = [discovery::LAUNCH_TEMPLATE, discovery::LAUNCH_CONFIGURATION];
 const TAKE_SIGNALS: [&str; 3] = [
     "AWS::EC2::Instance",
     "AWS::AutoScaling::AutoScalingGroup",
@@ -95,6 +95,12 @@ impl Source {
             source.tags = Some(tags);
         }
         Ok(source)
+    }
+
+    /// Where the recorded run read its metadata. Its addressee is in the journal already.
+    pub fn of_run(state: &State, on_ec2: bool) -> Result<Self> {
+        let request = Request { no_signal: true, ..state.request.clone() };
+        Self::locate(&request, state.planned.as_ref(), on_ec2)
     }
 
     /// Whom to signal if the metadata never comes.

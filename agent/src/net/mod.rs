@@ -21,7 +21,7 @@ use anyhow::{Context, Result};
 use url::Url;
 
 pub use client::{Fault, Method, Request, Response, TransportError, forget_connections};
-pub use proxy::{Proxies, Route};
+pub use proxy::{Proxies, Route, is_loopback};
 pub use redact::{excerpt, redacted};
 pub use retry::{Backoff, Failure, PATIENCE, Retry, retry, set_deadline, within, without_retries};
 pub use trust::trust_also;

@@ -92,7 +92,7 @@ fn address(url: &Url) -> Option<IpAddr> {
     }
 }
 
-pub(super) fn is_loopback(url: &Url) -> bool {
+pub fn is_loopback(url: &Url) -> bool {
     url.host_str() == Some("localhost")
         || address(url).is_some_and(|address| address.is_loopback() || address.is_unspecified())
 }

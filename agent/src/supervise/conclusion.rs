@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::events::in_background;
 use super::upload::Upload;
 use super::{Exit, Run, Stop, boot_unit, say};
-use crate::aws::{CloudFormation, CredentialSource, Imds};
+use crate::aws::{CloudFormation, Imds};
 use crate::failure::Failure;
 use crate::host::{console, flush, identity};
 use crate::journal::{Delivery, Journal, Outcome, Progress, Receipt, Record, State};
@@ -198,13 +198,13 @@ impl Run {
                 Ok(signal::Delivery::Delivered)
             }
             Addressee::Resource { stack, resource } => {
-                let id = match (known_id, &settings.credentials) {
-                    (Some(id), _) => id,
+                let id = match known_id {
+                    Some(id) => id,
                     // The metadata service was silent at the start, and may be back.
-                    (None, CredentialSource::InstanceIdentity | CredentialSource::Role(_)) => {
+                    None if settings.credentials.needs_instance() => {
                         Imds::shared().instance_id()?
                     }
-                    (None, _) => identity::host_name(),
+                    None => identity::host_name(),
                 };
                 CloudFormation::new(settings, stack)?.signal(&resource.0, &id, status)
             }

@@ -138,12 +138,7 @@ impl Run {
             run.delegate(Task::Pass(gates.to_vec(), run.source.settings.clone()))
         })?;
         let names: Vec<String> = gates.iter().map(Gate::to_string).collect();
-        say(&format!(
-            "{:<11} {:>7.2} s  {}",
-            "healthy",
-            began.elapsed().as_secs_f64(),
-            names.join(", ")
-        ));
+        say(&crate::engine::step_line(names.join(", "), "healthy", began.elapsed().as_secs_f64()));
         Ok(())
     }
 

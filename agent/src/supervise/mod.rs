@@ -94,7 +94,7 @@ impl From<Failure> for Stop {
 }
 
 /// Prints a line of the run's progress, and logs it.
-fn say(line: &str) {
+pub fn say(line: &str) {
     log::info!("{line}");
     crate::screen::out(line);
 }

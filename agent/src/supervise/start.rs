@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::events::Events;
 use super::{Exit, Run, boot_unit, say};
-use crate::aws::{CredentialSource, Imds};
+use crate::aws::Imds;
 use crate::failure::Failure;
 use crate::host::identity::{self, Identity};
 use crate::journal::{self, Begun, Journal, Lock, Outcome, Receipt, Record, State};
@@ -200,10 +200,7 @@ impl Start {
     /// Takes up the saved request.
     fn take_up(mut self, state: State) -> Result<Run, Exit> {
         self.events.allow(state.request.timeout(), 0.0);
-        // The addressee is in the journal already.
-        let request = Request { no_signal: true, ..state.request.clone() };
-        let source =
-            Source::locate(&request, state.planned.as_ref(), state.host.instance.is_some());
+        let source = Source::of_run(&state, state.host.instance.is_some());
         let source = source.map_err(|error| Exit::NoMetadata(format!("{error:#}")))?;
         Ok(self.into_run(source, Journal::reopen(state)))
     }
@@ -241,10 +238,7 @@ impl Start {
 fn instance_for(request: &Request) -> Result<Option<String>> {
     let calls_stack =
         request.metadata_file.is_none() || !request.no_signal && request.signal_url.is_none();
-    let signs_as_instance = matches!(
-        request.aws.credentials,
-        CredentialSource::InstanceIdentity | CredentialSource::Role(_)
-    );
+    let signs_as_instance = request.aws.credentials.needs_instance();
     // Away from EC2 the metadata address takes seconds to stay silent, unless another one is named.
     let names_imds = net::variable("AWS_EC2_METADATA_SERVICE_ENDPOINT").is_some();
     if request.heat || request.is_offline() && !names_imds {

@@ -128,8 +128,7 @@ fn apply(
             state.owed_teardown.clone(),
         )
     });
-    let plan = Plan::new(&init, &sets)
-        .map_err(|error| Failure::new(error.to_string().trim_start_matches("Error: ")))?;
+    let plan = Plan::new(&init, &sets).map_err(Failure::new)?;
     engine::vet(&plan, true)?;
     // An update may well take the last config away, which is then torn down.
     if !(init.sets.is_some() && recorder.with_state(|state| state.is_update)) {

@@ -11,9 +11,9 @@ use anyhow::{Context, Result};
 use crate::host::relay;
 use crate::journal::State;
 use crate::metadata::source::Source;
-use crate::request::Request;
-use crate::supervise::Group;
-use crate::{screen, teardown};
+
+use crate::supervise::{Group, say};
+use crate::teardown;
 use pace::Pace;
 
 /// The status of `cfn-agent update` when it could not read the metadata.
@@ -70,9 +70,7 @@ pub fn leave_if_terminated(hook: Option<&str>) -> Result<Option<bool>> {
 }
 
 fn settings_of(state: &State) -> crate::aws::Settings {
-    let request = Request { no_signal: true, ..state.request.clone() };
-    Source::locate(&request, state.planned.as_ref(), true)
-        .map_or(request.aws, |source| source.settings)
+    Source::of_run(state, true).map_or_else(|_| state.request.aws.clone(), |source| source.settings)
 }
 
 /// The metadata service says `Terminated` while the load balancer is still draining.
@@ -95,9 +93,4 @@ fn wait_until_drained(group: &Group) {
         }
         thread::sleep(LIFECYCLE_POLL.mul_f64(0.5 + fastrand::f64() / 2.0));
     }
-}
-
-fn say(line: &str) {
-    log::info!("{line}");
-    screen::out(line);
 }

@@ -17,9 +17,8 @@ use xattr::FileExt;
 use super::layout::Placement;
 use super::staging::{Staged, Staging};
 use super::{Attributes, Kind};
-use crate::host::atomic::{self, Draft};
+use crate::host::atomic::{self, Draft, LABEL};
 
-const LABEL: &str = "security.selinux";
 const SETUID_AND_SETGID: u32 = 0o6000;
 const SETGID: u32 = 0o2000;
 
