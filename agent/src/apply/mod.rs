@@ -6,6 +6,8 @@ pub mod image;
 pub mod kept;
 pub mod origins;
 pub mod overrides;
+pub mod path_state;
 pub mod preview;
 pub mod snapshot;
+mod stamps;
 pub mod steps;

@@ -6,7 +6,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use serde::{Deserialize, Serialize};
 
-use crate::apply::snapshot::{Content, PathState, Snapshot};
+use crate::apply::path_state::{Content, PathState};
+use crate::apply::snapshot::Snapshot;
 use crate::apply::steps::{Applied, file};
 use crate::host::{accounts, path_text};
 use crate::spec::config::{self, Source};
@@ -128,12 +129,25 @@ impl Origins {
     }
 
     fn note_folders(&mut self, snapshot: &Snapshot) {
-        let paths = snapshot.paths.iter().filter(|(_, state)| state.is_some());
-        let parents = paths.filter_map(|(name, _)| Path::new(name).parent()?.to_str());
-        for parent in BTreeSet::from_iter(parents) {
-            for place in file::follow(&path_text::decode(parent)).1 {
+        let listed =
+            snapshot.paths.iter().filter_map(|(name, it)| Some((name.clone(), it.clone()?)));
+        let (mut parents, mut managed) = (BTreeSet::new(), BTreeSet::new());
+        for (name, state) in listed.chain(snapshot.members.iter()) {
+            // The way to a managed folder is noted for that folder's own sake.
+            if let Some(parent) = Path::new(&name).parent().and_then(Path::to_str)
+                && !managed.contains(parent)
+            {
+                parents.insert(parent.to_owned());
+            }
+            if state.content == Content::Folder {
+                managed.insert(name);
+            }
+        }
+        for parent in parents {
+            for place in file::follow(&path_text::decode(&parent)).1 {
                 let name = path_text::encode(&place);
                 if !snapshot.paths.contains_key(&name)
+                    && !managed.contains(&name)
                     && !self.folders.contains_key(&name)
                     && let Ok(Some(state)) = PathState::stamp(Path::new(&name))
                 {
@@ -208,7 +222,7 @@ impl Witness {
                     file.content,
                     config::Content::Json(_) | config::Content::Remote { .. }
                 );
-                for path in applied.path_texts().chain([file.path.clone()]) {
+                for path in applied.paths.iter().chain([file.path.clone()]) {
                     let stamp = PathState::stamp(Path::new(&path)).ok().flatten();
                     files.extend(stamp.map(|stamp| (path, (stamp, is_fixed))));
                 }
@@ -224,8 +238,10 @@ impl Witness {
     pub fn origins(&self, steps: &[&Step], snapshot: &Snapshot) -> Origins {
         let Seen { mut origins, files } = std::mem::take(&mut *self.seen());
         for (path, (written, is_fixed)) in files {
-            let left = snapshot.paths.get(&path).and_then(Option::as_ref);
-            let is_stamped = left.is_some_and(|it| matches!(it.content, Content::Stamp(..)));
+            // What a link led a file to is among the members, all of which are stamped.
+            let is_stamped = snapshot.paths.get(&path).is_none_or(|left| {
+                left.as_ref().is_some_and(|it| matches!(it.content, Content::Stamp(..)))
+            });
             if (is_stamped || !is_fixed)
                 && let Ok(Some(now)) = PathState::stamp(Path::new(&path))
                 && now.content == written.content

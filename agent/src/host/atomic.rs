@@ -40,20 +40,17 @@ pub struct Draft {
 
 impl Draft {
     pub fn beside(path: &Path) -> io::Result<Self> {
-        let mut options = OpenOptions::new();
-        options.read(true).write(true).mode(0o600);
-        let unnamed = options.clone().custom_flags(libc::O_TMPFILE).open(folder_of(path));
-        let (file, temporary) = match unnamed {
-            Ok(file) if can_name_open_files() => (file, None),
-            _ => {
-                let temporary = temporary_name(path);
-                (
-                    replacing(&temporary, |name| options.create_new(true).open(name))?,
-                    Some(temporary),
-                )
-            }
-        };
-        Ok(Self { file, path: path.to_owned(), temporary })
+        if let Some(file) = unnamed_file(folder_of(path)) {
+            return Ok(Self::of_unnamed(file, path));
+        }
+        let temporary = temporary_name(path);
+        let file = replacing(&temporary, |name| private().create_new(true).open(name))?;
+        Ok(Self { file, path: path.to_owned(), temporary: Some(temporary) })
+    }
+
+    /// For an [`unnamed_file`] that is as if it had been made beside `path`.
+    pub fn of_unnamed(file: File, path: &Path) -> Self {
+        Self { file, path: path.to_owned(), temporary: None }
     }
 
     /// Takes the content of an unnamed file: the file itself where that gives the same result.
@@ -148,6 +145,17 @@ impl Drop for Draft {
             let _ = fs::remove_file(temporary);
         }
     }
+}
+
+/// A file that only root can open, and that can be given a name later. `None` where there are no such files.
+pub fn unnamed_file(folder: &Path) -> Option<File> {
+    private().custom_flags(libc::O_TMPFILE).open(folder).ok().filter(|_| can_name_open_files())
+}
+
+fn private() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.read(true).write(true).mode(0o600);
+    options
 }
 
 /// Puts at `path`, in one step, the link or other entry that `make` creates under a temporary name.

@@ -17,7 +17,8 @@ use crate::spec::config::Init;
 use crate::spec::plan::{Action, Plan, PlannedConfig, StepId};
 
 use crate::apply::overrides;
-use crate::apply::snapshot::{self, Content, PathState, Snapshot};
+use crate::apply::path_state::{Content, PathState};
+use crate::apply::snapshot::{self, Snapshot};
 use crate::apply::steps::Inspection;
 use crate::cloud::vault::Vault;
 use crate::cloud::{Budget, Cloud};
@@ -140,7 +141,8 @@ pub fn compare(cloud: &Cloud, state: &State, offline: bool) -> Vec<Difference> {
         )));
     }
     if let Some((plan, snapshot)) = plan.as_ref().zip(last.snapshot.as_ref()) {
-        let mut drift = drift(plan, snapshot, last.snapshot_boot != identity::boot_id());
+        let mut drift =
+            drift(plan, &snapshot.clone().unpacked(), last.snapshot_boot != identity::boot_id());
         // A rotation that failed may have written its files, and has not looked at them since.
         let rewritten = last.heading.outdated.iter().filter(|_| last.failure().is_some());
         drift.retain(|it| !rewritten.clone().any(|id| it.key.as_ref() == Some(&id.key)));

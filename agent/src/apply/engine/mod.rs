@@ -84,7 +84,7 @@ pub fn log_end(failure: Option<&Failure>) {
 /// Applies a plan that [`refuse_if_invalid`] has passed, in its order. The first failure ends it;
 /// earlier work stays.
 pub fn apply(plan: &Plan, context: &Context, observer: &dyn Observer) -> Result<(), Halt> {
-    Engine::new(plan, &OnHost::new(context, plan.steps()), None, observer).apply()
+    Engine::new(plan, &OnHost::new(context, &Vec::from_iter(plan.steps())), None, observer).apply()
 }
 
 /// As [`apply`], for what is left to do. Only here do `dependsOn` and declared reboots count.

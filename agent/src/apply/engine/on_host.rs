@@ -8,6 +8,7 @@ use anyhow::{Result, ensure};
 use super::prefetch::PrefetchPolicy;
 use super::roles::StepRunner;
 use crate::apply::image::seal;
+use crate::apply::steps::file::WrittenAhead;
 use crate::apply::steps::{self, Applied, Context, Inspection};
 use crate::spec::config::Change;
 use crate::spec::plan::{Action, Step};
@@ -15,13 +16,16 @@ use crate::spec::plan::{Action, Step};
 pub struct OnHost<'a> {
     context: &'a Context<'a>,
     prefetch: PrefetchPolicy<'a>,
+    ahead: WrittenAhead<'a>,
     spend_seal: Once,
 }
 
 impl<'a> OnHost<'a> {
-    pub fn new<'p>(context: &'a Context, pending: impl Iterator<Item = &'p Step<'p>>) -> Self {
-        let prefetch = PrefetchPolicy::start(pending, context.downloader);
-        Self { context, prefetch, spend_seal: Once::new() }
+    pub fn new(context: &'a Context, pending: &[&'a Step]) -> Self {
+        let prefetch = PrefetchPolicy::start(pending.iter().copied(), context.downloader);
+        // Otherwise no new file is flushed by itself.
+        let ahead = WrittenAhead::new(if context.exact { pending } else { &[] });
+        Self { context, prefetch, ahead, spend_seal: Once::new() }
     }
 
     /// A program's exit status does not show that the host is as the step says.
@@ -60,6 +64,7 @@ impl StepRunner for OnHost<'_> {
                 self.context.exact,
                 past_test,
             ),
+            Action::File(file) => steps::file::apply(file, self.ahead.take(file)?, self.context),
             action => steps::apply(action, changes, self.context),
         }?;
         self.verify(action, &applied)?;

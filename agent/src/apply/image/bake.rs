@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::fs;
 use std::io::ErrorKind;
-use std::path::Path;
+use std::path::PathBuf;
 
 use anyhow::{Context as _, Result};
 use serde_json::Value;
@@ -14,7 +14,7 @@ use super::undo;
 use crate::apply::engine::{self, Halt};
 use crate::apply::failure::Failure;
 use crate::apply::kept;
-use crate::apply::snapshot::PathState;
+use crate::apply::path_state::PathState;
 use crate::apply::steps::{Context, SecretSupply};
 use crate::cloud::download::{Downloader, SignAs};
 use crate::cloud::{Budget, Cloud};
@@ -75,8 +75,8 @@ pub fn bake(cloud: &Cloud, plan: &Plan, metadata: &Value) -> Result<Vec<String>,
     saved_metadata::leave_for_scripts(&metadata).map_err(Failure::new)?;
 
     let sealer = Sealer::new(plan, earlier);
-    let before_write = |paths: &[&Path]| {
-        paths.iter().for_each(|path| sealer.before_write(path));
+    let before_write = |paths: &mut dyn Iterator<Item = PathBuf>| {
+        paths.for_each(|path| sealer.before_write(&path));
         Ok(())
     };
     let applied =

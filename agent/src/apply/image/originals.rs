@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{PermissionsExt, lchown, symlink};
 use std::path::{Path, PathBuf};
 
-use crate::apply::snapshot::{Content, PathState};
+use crate::apply::path_state::{Content, PathState};
 use crate::host::atomic::{self, Draft};
 use crate::host::path_text;
 use crate::host::paths::{self, ORIGINALS_FOLDER};

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::services::{SealedService, ServiceState};
 use crate::apply::overrides::Override;
-use crate::apply::snapshot::PathState;
+use crate::apply::path_state::PathState;
 use crate::host::atomic;
 use crate::host::paths::{self, SEAL, SPENT_SEAL, STATE_FOLDER};
 use crate::spec::config::Change;

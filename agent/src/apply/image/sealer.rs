@@ -12,7 +12,7 @@ use super::services::SealedService;
 use crate::apply::engine::{self, Observer};
 use crate::apply::failure::Failure;
 use crate::apply::overrides::{self, Override};
-use crate::apply::snapshot::{Content, PathState};
+use crate::apply::path_state::{Content, PathState};
 use crate::apply::steps::Applied;
 use crate::host::{atomic, path_text, screen};
 use crate::spec::config::{self, Change};
@@ -242,7 +242,7 @@ impl Observer for Sealer<'_> {
         let notes = &mut *self.notes();
         notes.config.downloads.extend(applied.downloads.clone());
         notes.changes.extend(applied.changes.iter().cloned());
-        for path in applied.path_texts() {
+        for path in applied.paths.iter() {
             notes.watch(&path, false);
             notes.config.archive_paths.push(path);
         }

@@ -12,10 +12,11 @@ use super::seal::{Seal, SealedConfig};
 use super::services::ServiceState;
 use super::undo::{self, Undone};
 use crate::apply::overrides;
-use crate::apply::snapshot::PathState;
+use crate::apply::path_state::PathState;
 use crate::apply::steps::{self, Context, Inspection};
 use crate::cloud::Budget;
 use crate::cloud::download::Downloader;
+use crate::host::packed_list::PackedList;
 use crate::host::path_text;
 use crate::spec::config::{Change, Remote};
 use crate::spec::plan::{Action, Plan, PlannedConfig, Section, Step, StepId};
@@ -27,7 +28,7 @@ const REVALIDATIONS_AT_ONCE: usize = 16;
 #[derive(Debug, Default)]
 pub struct Skipped {
     pub steps: Vec<StepId>,
-    pub archive_paths: Vec<String>,
+    pub archive_paths: PackedList,
     /// By the digest of its URL, the version that each of their downloads had.
     pub downloads: BTreeMap<String, String>,
     /// The service steps that are to bring about another state than they ask for.

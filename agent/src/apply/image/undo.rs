@@ -12,7 +12,7 @@ use super::originals;
 use super::seal::{Seal, SealedConfig};
 use super::services::ServiceState;
 use crate::apply::overrides::differs;
-use crate::apply::snapshot::{Content, PathState};
+use crate::apply::path_state::{Content, PathState};
 use crate::apply::steps::{self, Context, Effect};
 use crate::host::{atomic, flush, path_text, paths};
 use crate::spec::config::Service;

@@ -124,7 +124,7 @@ impl Kept {
     }
 
     /// Returns once all of them are on the disk. They share one flush.
-    pub fn keep<'a>(&self, stakes: impl IntoIterator<Item = (&'a Path, Stake)>) -> Result<()> {
+    pub fn keep(&self, stakes: impl IntoIterator<Item = (impl AsRef<Path>, Stake)>) -> Result<()> {
         let list = &mut *self.list.lock().unwrap_or_else(PoisonError::into_inner);
         let first_new = list.lines.len();
         let kept = self.add_all(list, stakes).and_then(|()| {
@@ -138,12 +138,13 @@ impl Kept {
         kept
     }
 
-    fn add_all<'a>(
+    fn add_all(
         &self,
         list: &mut List,
-        stakes: impl IntoIterator<Item = (&'a Path, Stake)>,
+        stakes: impl IntoIterator<Item = (impl AsRef<Path>, Stake)>,
     ) -> Result<()> {
         for (path, stake) in stakes {
+            let path = path.as_ref();
             self.add(list, path, stake)
                 .with_context(|| format!("could not keep {} for a rollback", path.display()))?;
         }

@@ -17,9 +17,10 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 pub use self::secrets::SecretSupply;
-use crate::apply::snapshot;
+use crate::apply::path_state;
 use crate::cloud::download::{Download, Downloader};
 use crate::cloud::vault::SecretVersions;
+use crate::host::packed_list::PackedList;
 use crate::host::path_text;
 use crate::host::process::{self, Captured, Finished, Termination};
 use crate::spec::config::{Change, Remote};
@@ -36,7 +37,7 @@ pub fn apply(
         Action::Group(group) => group::apply(group, context),
         Action::User(user) => user::apply(user, context),
         Action::Source(source) => source::apply(source, context),
-        Action::File(file) => file::apply(file, context),
+        Action::File(file) => file::apply(file, None, context),
         Action::Command(command) => {
             command::apply(command, &[], &context.secrets, context.exact, || ())
         }
@@ -99,7 +100,8 @@ impl<'a> Context<'a> {
 }
 
 /// Hears of the paths that an archive is about to write. After an error it writes none.
-pub type BeforeWrite<'a> = dyn Fn(&[&Path]) -> anyhow::Result<()> + Sync + 'a;
+pub type BeforeWrite<'a> =
+    dyn Fn(&mut dyn Iterator<Item = PathBuf>) -> anyhow::Result<()> + Sync + 'a;
 
 /// What a step did to the host.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -134,7 +136,7 @@ pub struct Applied {
     /// What restart triggers see.
     pub changes: Vec<Change>,
     /// The paths that an archive brought or that a link led a file to, and the local archives and rpms that were read.
-    pub paths: Vec<PathBuf>,
+    pub paths: PackedList,
     /// The version that the server gave for each download.
     pub downloads: BTreeMap<String, Option<String>>,
     /// The hashes of those downloads whose content the snapshot will have no hash of.
@@ -165,11 +167,10 @@ impl Applied {
         Self { effect, changes, ..Self::default() }
     }
 
-    /// The paths as JSON can hold them, made absolute.
-    pub fn path_texts(&self) -> impl Iterator<Item = String> {
-        self.paths
-            .iter()
-            .filter_map(|path| Some(path_text::encode(&std::path::absolute(path).ok()?)))
+    /// Adds it to `paths`, made absolute and as JSON can hold it.
+    pub fn note_path(&mut self, path: &Path) -> std::io::Result<()> {
+        self.paths.push(&path_text::encode(&std::path::absolute(path)?));
+        Ok(())
     }
 
     pub fn note_download(&mut self, remote: &Remote, version: Option<String>) {
@@ -182,7 +183,7 @@ impl Applied {
         if download.size <= LARGEST_HASHED {
             let mut file = &download.file;
             file.rewind()?;
-            self.hashes.insert(download_key(remote), snapshot::sha256(&mut file)?);
+            self.hashes.insert(download_key(remote), path_state::sha256(&mut file)?);
             file.rewind()?;
         }
         Ok(())

@@ -5,7 +5,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use crate::apply::snapshot::{self, PathState};
+use crate::apply::path_state::PathState;
+use crate::apply::snapshot;
 use crate::cloud::vault::{SecretVersions, Vault};
 use crate::spec::config::SecretReference;
 use crate::spec::secret::Secret;

@@ -1,15 +1,15 @@
 //! Unpacks an archive into a folder.
 
 use std::collections::BTreeMap;
-use std::fs::{File, Metadata};
-use std::os::unix::fs::MetadataExt;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, anyhow, ensure};
 use log::debug;
 
 use super::{Applied, Context, Inspection};
-use crate::host::archive::{Comparison, NotAnArchive, Placed, Unpacked};
+use crate::host::archive::{Comparison, NotAnArchive, Unpacked};
+use crate::host::path_text;
 use crate::host::paths::SCRATCH_FOLDER;
 use crate::spec::config::{Origin, Source};
 
@@ -20,13 +20,10 @@ pub fn apply(source: &Source, context: &Context) -> Result<Applied> {
     let (announce, keeps_times) =
         (context.before_write.unwrap_or(&|_| Ok(())), unpacked.keeps_times());
     let placed = unpacked.publish(context.exact, announce)?;
-    applied.inspection = Some(Inspection::of(first_difference(&placed).map(Vec::from_iter)));
-    if !keeps_times {
-        let files = placed.iter().filter_map(|entry| entry.path.symlink_metadata().ok());
-        applied.unpacked =
-            files.filter(Metadata::is_file).map(|it| (it.mtime(), it.mtime_nsec())).max();
-    }
-    applied.paths.extend(placed.into_iter().map(|entry| entry.path));
+    let survey = placed.survey();
+    applied.inspection = Some(Inspection::of(survey.first_difference.map(Vec::from_iter)));
+    applied.unpacked = survey.last_modified.filter(|_| !keeps_times);
+    applied.paths.extend(placed.paths().map(|path| path_text::encode(&path)));
     Ok(applied)
 }
 
@@ -46,7 +43,7 @@ pub fn unpack(source: &Source, context: &Context) -> Result<(Unpacked, Applied)>
                 "Failed to retrieve {archive}: ftp is not supported"
             );
             ensure!(path.is_file(), "{archive} does not exist");
-            applied.paths.push(std::path::absolute(path)?);
+            applied.note_path(path)?;
             let file = File::open(path).with_context(|| format!("could not read {archive}"))?;
             Unpacked::from_file(&file, target).map_err(explain)?
         }
@@ -90,14 +87,6 @@ pub fn preview(source: &Source, context: &Context) -> Result<BTreeMap<PathBuf, C
         }
     };
     unpacked.compare(Path::new(&source.directory))
-}
-
-/// One is enough to tell, and there may be very many.
-fn first_difference(placed: &[Placed]) -> Result<Option<String>> {
-    let look = |entry: &Placed| {
-        entry.difference().with_context(|| format!("could not look at {}", entry.path.display()))
-    };
-    placed.iter().find_map(|entry| look(entry).transpose()).transpose()
 }
 
 /// GitHub puts these under a folder whose name cannot be known beforehand.

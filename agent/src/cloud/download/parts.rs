@@ -1,35 +1,38 @@
 //! Moves one version of an object into a spool: in ranges side by side, and on from where a connection broke.
 
+use std::io;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::Scope;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
 
-use super::job::{Job, RANGE_CONNECTIONS};
+use super::connection_count::{self, ConnectionCount};
+use super::job::Job;
 use super::opener::{Opened, Opener, SILENCE};
-
 use super::progress::Progress;
 use super::spool::{End, Spool};
 use crate::cloud::Budget;
-use crate::cloud::http::{self, Attempt, AttemptError, Response, Retries, Retry};
+use crate::cloud::http::{self, Attempt, AttemptError, Response, Retries, Retry, Sink};
 
 /// Below this, more connections cost more than they bring.
 pub const SPLIT_FROM: u64 = 8 << 20;
-const PART_SIZES: Range<u64> = (4 << 20)..(16 << 20);
+const PART_SIZES: Range<u64> = (4 << 20)..(8 << 20);
 /// For a download that no step is waiting for yet; the step will start it again.
 const PREFETCH_RETRY_LIMIT: Duration = Duration::from_secs(20);
 
 pub struct Parts<'a> {
     opener: &'a Opener,
     job: &'a Job,
-    spool: &'a Spool,
+    spool: &'a Arc<Spool>,
     /// What every range must be a range of. Without it, a broken download starts over.
     etag: Option<String>,
     length: Option<u64>,
     part_size: u64,
     next_part: AtomicU64,
+    connections: ConnectionCount,
     progress: Progress,
     failure: Mutex<Option<AttemptError>>,
 }
@@ -38,7 +41,7 @@ impl<'a> Parts<'a> {
     pub fn new(
         opener: &'a Opener,
         job: &'a Job,
-        spool: &'a Spool,
+        spool: &'a Arc<Spool>,
         head: &Opened,
         may_split: bool,
     ) -> Self {
@@ -48,7 +51,7 @@ impl<'a> Parts<'a> {
         let etag = head.strong_etag().filter(|_| takes_ranges).map(str::to_owned);
         let part_size = match length {
             Some(length) if may_split && etag.is_some() && length >= SPLIT_FROM => length
-                .div_ceil(RANGE_CONNECTIONS as u64 + 1)
+                .div_ceil(connection_count::FIRST as u64)
                 .clamp(PART_SIZES.start, PART_SIZES.end),
             _ => u64::MAX,
         };
@@ -59,9 +62,10 @@ impl<'a> Parts<'a> {
             spool,
             etag,
             length,
-
             part_size,
             next_part,
+            // S3 is made for many connections. Another server may refuse them, or hold them against us.
+            connections: ConnectionCount::new(head.from_s3),
             progress,
             failure: Mutex::default(),
         }
@@ -69,28 +73,14 @@ impl<'a> Parts<'a> {
 
     /// Fills the spool, beginning with the reply that is open already, and finishes it.
     pub fn fill(self, first: Response) -> Result<(), AttemptError> {
-        let count = self.length.map_or(1, |length| length.div_ceil(self.part_size));
-        std::thread::scope(|scope| {
-            // Connections that another download was using may have come free since the last part.
-            let spawn_workers = || {
-                for _ in self.next_part.load(Ordering::SeqCst)..count {
-                    let Some(slot) = self.job.limits.ranges.take() else { break };
-                    let this = &self;
-                    let _ = std::thread::Builder::new().spawn_scoped(scope, move || {
-                        this.work(None, || {});
-                        drop(slot);
-                    });
-                }
-            };
-            self.work(Some(first), spawn_workers);
-        });
+        std::thread::scope(|scope| self.work(scope, Some(first)));
         self.spool.finish(End::Complete);
         self.failure.into_inner().unwrap_or_else(PoisonError::into_inner).map_or(Ok(()), Err)
     }
 
     /// Takes parts in order, so that a reader can follow close behind.
-    fn work(&self, mut open: Option<Response>, before_each: impl Fn()) {
-        let (mut batch, length) = (Vec::new(), self.length.unwrap_or(u64::MAX));
+    fn work<'s>(&'s self, scope: &'s Scope<'s, '_>, mut open: Option<Response>) {
+        let length = self.length.unwrap_or(u64::MAX);
         loop {
             let number =
                 if open.is_some() { 0 } else { self.next_part.fetch_add(1, Ordering::SeqCst) };
@@ -98,14 +88,34 @@ impl<'a> Parts<'a> {
             if start >= length {
                 return;
             }
-            before_each();
+            self.add_connections(scope);
             let range = start..start.saturating_add(self.part_size).min(length);
-            if let Err(failure) = self.copy_part(range, open.take(), &mut batch) {
+            // The first reply is there already, which would make its part look faster than any other.
+            let (size, began) = (range.end - start, open.is_none().then(Instant::now));
+            if let Err(failure) = self.copy_part(range, open.take()) {
                 if self.spool.finish(End::Abandoned) {
                     *self.failure.lock().unwrap_or_else(PoisonError::into_inner) = Some(failure);
                 }
                 return;
             }
+            if let Some(began) = began {
+                self.connections.note_speed(size as f64 / began.elapsed().as_secs_f64());
+            }
+        }
+    }
+
+    /// More may be wanted since the last part, or have come free from another download.
+    fn add_connections<'s>(&'s self, scope: &'s Scope<'s, '_>) {
+        let count = self.length.map_or(1, |length| length.div_ceil(self.part_size));
+        for _ in self.next_part.load(Ordering::SeqCst)..count {
+            let Some(slot) = self.job.limits.ranges.take() else { break };
+            if !self.connections.add() {
+                break;
+            }
+            let _ = std::thread::Builder::new().spawn_scoped(scope, move || {
+                self.work(scope, None);
+                drop(slot);
+            });
         }
     }
 
@@ -114,7 +124,6 @@ impl<'a> Parts<'a> {
         &self,
         mut left: Range<u64>,
         mut open: Option<Response>,
-        batch: &mut Vec<u8>,
     ) -> Result<(), AttemptError> {
         let mut retries = match self.job.budget() {
             Some(budget) => Retries::new(http::RETRY_LIMIT, budget),
@@ -136,7 +145,7 @@ impl<'a> Parts<'a> {
                 },
             };
             let failure = match response
-                .and_then(|response| self.copy(response, &mut left, batch, retries.attempt()))
+                .and_then(|response| self.copy(response, &mut left, retries.attempt()))
             {
                 Ok(()) => return Ok(()),
                 Err(failure) if self.etag.is_none() || self.spool.is_abandoned() => {
@@ -176,36 +185,55 @@ impl<'a> Parts<'a> {
         &self,
         mut response: Response,
         left: &mut Range<u64>,
-        batch: &mut Vec<u8>,
         attempt: Attempt,
     ) -> Result<(), AttemptError> {
         while !left.is_empty() {
             if self.spool.is_abandoned() || !self.job.may_hold(left.start, self.length) {
                 return Err(anyhow!("it is no longer wanted").into());
             }
-            response.read_batch(batch, attempt.timeout(SILENCE))?;
-            match (batch.is_empty(), self.length) {
-                (true, None) => break,
-                (true, Some(_)) => {
+            let (part, count) = response.pour(self.sink(left), attempt.timeout(SILENCE))?;
+            part.written.context("cannot write it to disk")?;
+            *left = part.left;
+            match (count, self.length) {
+                (0, None) => break,
+                (0, Some(_)) => {
                     return Err(AttemptError::new(
                         Retry::Patiently,
                         anyhow!("the reply ended early"),
                     ));
                 }
-                (false, _) => {}
+                _ => {}
             }
-            // The first reply runs on past its part.
-            batch.truncate(usize::try_from(left.end - left.start).unwrap_or(usize::MAX));
-            self.spool.write_at(batch, left.start).context("cannot write it to disk")?;
-            left.start += batch.len() as u64;
             if self.job.is_claimed() {
                 self.progress.show(&self.job.remote.location, self.spool.written());
             }
         }
         // A connection is kept for the next request only if its reply was read to the end.
         if response.status() == 206 || Some(left.end) == self.length {
-            let _ = response.read_batch(batch, SILENCE);
+            let _ = response.pour(self.sink(&(0..0)), SILENCE);
         }
         Ok(())
+    }
+
+    fn sink(&self, left: &Range<u64>) -> Part {
+        Part { spool: Arc::clone(self.spool), left: left.clone(), written: Ok(()) }
+    }
+}
+
+struct Part {
+    spool: Arc<Spool>,
+    left: Range<u64>,
+    written: io::Result<()>,
+}
+
+impl Sink for Part {
+    fn take(&mut self, bytes: &[u8]) -> bool {
+        // The first reply runs on past its part.
+        let count = (self.left.end - self.left.start).min(bytes.len() as u64);
+        if count > 0 {
+            self.written = self.spool.write_at(&bytes[..count as usize], self.left.start);
+            self.left.start += count;
+        }
+        self.written.is_ok() && !self.left.is_empty()
     }
 }

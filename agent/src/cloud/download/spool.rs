@@ -34,6 +34,8 @@ pub struct Spool {
     pub file: File,
     extent: Mutex<Extent>,
     grown: Condvar,
+    /// Linux lets one thread at a time write to a file, and has the others spin meanwhile. Here they sleep.
+    turn: Mutex<()>,
 }
 
 #[derive(Default)]
@@ -54,7 +56,8 @@ pub enum End {
 
 impl Spool {
     pub fn new(folder: &Path) -> Result<Self> {
-        Ok(Self { file: unnamed_file(folder)?, extent: Mutex::default(), grown: Condvar::new() })
+        let (extent, grown, turn) = Default::default();
+        Ok(Self { file: unnamed_file(folder)?, extent, grown, turn })
     }
 
     fn extent(&self) -> MutexGuard<'_, Extent> {
@@ -62,7 +65,9 @@ impl Spool {
     }
 
     pub fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        let turn = self.turn.lock();
         self.file.write_all_at(bytes, offset)?;
+        drop(turn);
         let mut extent = self.extent();
         extent.written += bytes.len() as u64;
         let start = extent.islands.remove(&offset).unwrap_or(offset);

@@ -21,7 +21,7 @@ use crate::cloud::http::{self, Attempt, AttemptError, Retries, Retry};
 use crate::cloud::rehearsal::MADE_UP_HEADER;
 use crate::spec::json::hex;
 
-const BUFFER: usize = 32 << 10;
+const BUFFER: usize = 64 << 10;
 const LARGE_PREFETCH_FROM: u64 = 256 << 10;
 /// How far an encoded body may grow before it is counted again.
 const DECODED_AT_ONCE: u64 = 1 << 20;

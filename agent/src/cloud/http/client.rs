@@ -20,9 +20,10 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
 /// Far above the largest template, so that only a server gone wrong meets it.
 const MAX_REPLY: usize = 16 << 20;
-/// A body crosses from the network's threads to the caller's in batches, as waking a thread for
-/// each TLS record costs more than decrypting it.
-const BATCH: usize = 64 << 10;
+/// Enough of a refusal to explain it.
+const LONGEST_EXPLANATION: usize = 64 << 10;
+/// A body is poured in batches, as waking the caller for each TLS record costs more than decrypting it.
+const BATCH: usize = 4 << 20;
 const BATCH_WAIT: Duration = Duration::from_millis(50);
 
 /// What can be reached.
@@ -71,7 +72,7 @@ pub struct Request {
 }
 
 impl Request {
-    /// `timeout` limits the whole reply, unless its body is read in batches.
+    /// `timeout` limits the whole reply, unless its body is poured.
     pub fn new(method: Method, url: Url, route: Route, timeout: Duration) -> Self {
         Self { method, url, headers: Vec::new(), body: Vec::new(), logged: true, route, timeout }
     }
@@ -211,6 +212,26 @@ pub struct Response {
     client: Client,
 }
 
+/// Takes a body's bytes as they arrive. It runs on the network's threads, so no connection needs a
+/// second buffer.
+pub trait Sink: Send + 'static {
+    /// False once it wants no more.
+    fn take(&mut self, bytes: &[u8]) -> bool;
+}
+
+/// Wants no more once it holds over `most` bytes.
+struct Collector {
+    bytes: Vec<u8>,
+    most: usize,
+}
+
+impl Sink for Collector {
+    fn take(&mut self, bytes: &[u8]) -> bool {
+        self.bytes.extend_from_slice(bytes);
+        self.bytes.len() <= self.most
+    }
+}
+
 enum Body {
     Open(Box<reqwest::Response>),
     Broken(TransportError),
@@ -234,28 +255,25 @@ impl Response {
         self.headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok())
     }
 
-    /// Replaces `batch` with the next bytes of the body; it is left empty at the end.
-    pub fn read_batch(
+    /// Gives `sink` the next bytes of the body, and returns it with their number, which is 0 at the end.
+    pub fn pour<S: Sink>(
         &mut self,
-        batch: &mut Vec<u8>,
+        sink: S,
         silence: Duration,
-    ) -> Result<(), TransportError> {
-        batch.clear();
-        self.body = match std::mem::replace(&mut self.body, Body::Ended) {
+    ) -> Result<(S, usize), TransportError> {
+        let (body, sink, count) = match std::mem::replace(&mut self.body, Body::Ended) {
             Body::Open(inner) => {
-                let filling = fill(inner, std::mem::take(batch), silence, self.peer.clone());
                 let runtime = self.client.runtime()?;
-                let (body, filled) =
-                    runtime.block_on(runtime.spawn(filling)).map_err(TransportError::setup)?;
-                *batch = filled;
-                body
+                let pouring = runtime.spawn(pour(inner, sink, silence, self.peer.clone()));
+                runtime.block_on(pouring).map_err(TransportError::setup)?
             }
-            finished => finished,
+            finished => (finished, sink, 0),
         };
+        self.body = body;
         match &self.body {
             // What arrived before a break is handed over first, so that it need not come again.
-            Body::Broken(error) if batch.is_empty() => Err(error.clone()),
-            _ => Ok(()),
+            Body::Broken(error) if count == 0 => Err(error.clone()),
+            _ => Ok((sink, count)),
         }
     }
 
@@ -273,20 +291,19 @@ impl Response {
     /// The start of a refusal's body, as far as it can be read.
     pub fn explanation(&mut self) -> String {
         let mut body = Vec::new();
-        let _ = self.read_up_to(BATCH, &mut body);
+        let _ = self.read_up_to(LONGEST_EXPLANATION, &mut body);
         text::decode(&body).text
     }
 
     /// Stops at the end, or once `body` is longer than `size`. The request's timeout covers all of
     /// it, so that a reply that drips cannot hold its caller.
     fn read_up_to(&mut self, size: usize, body: &mut Vec<u8>) -> Result<(), TransportError> {
-        let mut batch = Vec::new();
         while body.len() <= size {
             let left = self.timeout.saturating_sub(self.began.elapsed());
-            match self.read_batch(&mut batch, left) {
-                Ok(()) if batch.is_empty() => break,
-                Ok(()) if !left.is_zero() || matches!(self.body, Body::Ended) => {
-                    body.append(&mut batch)
+            match self.pour(Collector { bytes: Vec::new(), most: size - body.len() }, left) {
+                Ok((_, 0)) => break,
+                Ok((mut batch, _)) if !left.is_zero() || matches!(self.body, Body::Ended) => {
+                    body.append(&mut batch.bytes)
                 }
                 Err(error) if error.fault != Fault::Silent => return Err(error),
                 _ => return Err(TransportError::unfinished(&self.peer, self.timeout)),
@@ -296,32 +313,35 @@ impl Response {
     }
 }
 
-async fn fill(
+async fn pour<S: Sink>(
     mut inner: Box<reqwest::Response>,
-    mut batch: Vec<u8>,
+    mut sink: S,
     silence: Duration,
     peer: String,
-) -> (Body, Vec<u8>) {
-    let mut until = tokio::time::Instant::now() + silence;
-    while batch.len() < BATCH {
+) -> (Body, S, usize) {
+    let (mut until, mut count) = (tokio::time::Instant::now() + silence, 0);
+    while count < BATCH {
         match tokio::time::timeout_at(until, inner.chunk()).await {
             Ok(Ok(Some(chunk))) => {
-                if batch.is_empty() && !chunk.is_empty() {
+                if count == 0 && !chunk.is_empty() {
                     until = tokio::time::Instant::now() + BATCH_WAIT;
                 }
-                batch.extend_from_slice(&chunk);
+                count += chunk.len();
+                if !chunk.is_empty() && !sink.take(&chunk) {
+                    break;
+                }
             }
-            Ok(Ok(None)) => return (Body::Ended, batch),
+            Ok(Ok(None)) => return (Body::Ended, sink, count),
             Ok(Err(error)) => {
-                return (Body::Broken(TransportError::from_client(&peer, error)), batch);
+                return (Body::Broken(TransportError::from_client(&peer, error)), sink, count);
             }
-            Err(_) if batch.is_empty() => {
-                return (Body::Broken(TransportError::silence(&peer, silence)), batch);
+            Err(_) if count == 0 => {
+                return (Body::Broken(TransportError::silence(&peer, silence)), sink, count);
             }
             Err(_) => break,
         }
     }
-    (Body::Open(inner), batch)
+    (Body::Open(inner), sink, count)
 }
 
 fn log_head(url: &Url, response: &reqwest::Response) {

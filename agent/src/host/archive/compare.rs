@@ -8,9 +8,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
-use super::layout::{self, Placement};
+use super::Unpacked;
+use super::attributes::Attributes;
+use super::layout;
+use super::member::{Kind, Member};
 use super::staging::{Staged, Staging};
-use super::{Attributes, Kind, Unpacked};
 
 pub struct Comparison {
     /// How the path differs now, if it does.
@@ -25,14 +27,13 @@ impl Unpacked {
     pub fn compare(self, target: &Path) -> Result<BTreeMap<PathBuf, Comparison>> {
         let mut shortfalls = self.contents.shortfalls;
         let target = std::path::absolute(target)?;
-        let placements = layout::plan(&target, self.contents.members, &mut shortfalls)?;
+        let layout = layout::plan(&target, self.contents.members, &mut shortfalls)?;
         if let Some(shortfall) = shortfalls.into_iter().next() {
             bail!(shortfall);
         }
         let mut paths = BTreeMap::new();
-        for placement in placements {
-            let Placement::Member { path, kind, attributes, .. } = placement else { continue };
-            let difference = difference(&path, &kind, attributes, &self.staging)
+        for (path, Member { kind, attributes }) in layout.finals(&layout.placements) {
+            let difference = difference(&path, kind, *attributes, &self.staging)
                 .with_context(|| format!("could not look at {}", path.display()))?;
             let may_hide = match kind {
                 Kind::Link(_) => difference.is_some(),
@@ -60,7 +61,7 @@ fn difference(
     let has_content = match kind {
         Kind::Folder => found.is_dir(),
         Kind::File(staged) => found.is_file() && holds(path, &found, *staged, staging)?,
-        Kind::Link(to) => fs::read_link(path).is_ok_and(|old| old == *to),
+        Kind::Link(to) => fs::read_link(path).is_ok_and(|old| *old == **to),
         Kind::HardLink(original) => {
             original.symlink_metadata().is_ok_and(|it| it.ino() == found.ino())
         }
@@ -85,7 +86,7 @@ pub(super) fn holds(
     staging: &Staging,
 ) -> io::Result<bool> {
     let Some(staged) = staged else { return Ok(found.len() == 0) };
-    if staging.size_of(staged)? != found.len() {
+    if staged.size != found.len() {
         return Ok(false);
     }
     let (mut new, mut old) = (BufReader::new(staging.open(staged)?), File::open(path)?);

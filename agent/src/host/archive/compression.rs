@@ -1,16 +1,19 @@
 //! Undoes whichever compression a stream begins with.
 
-use std::io::{self, BufRead, BufReader, Cursor, ErrorKind, Read};
+use std::io::{self, BufRead, BufReader, Cursor, Read};
 
 use bzip2::bufread::BzDecoder;
 use flate2::bufread::GzDecoder;
-use lzma_rust2::{LzmaReader, XzReader};
-use ruzstd::decoding::{FrameDecoder, StreamingDecoder};
+use liblzma::bufread::XzDecoder;
+use liblzma::stream::{MtStreamBuilder, Stream};
 
 use super::BUFFER;
+use crate::host::cores;
 
 /// The largest dictionary that a stream may ask for. `xz -9` needs 64 MiB.
-const MOST_MEMORY_KB: u32 = 1 << 20;
+const MOST_MEMORY: u64 = 1 << 30;
+/// For all the blocks of an xz stream that are decoded side by side. Larger blocks take turns.
+const XZ_THREADS_MEMORY: u64 = 36 << 20;
 
 /// A buffered reader that can look a few bytes ahead.
 struct Input<'a> {
@@ -60,9 +63,9 @@ impl BufRead for Input<'_> {
 enum Frame<'a> {
     Gzip(Box<GzDecoder<Input<'a>>>),
     Bzip2(Box<BzDecoder<Input<'a>>>),
-    Xz(Box<XzReader<Input<'a>>>),
-    Zstd(Box<StreamingDecoder<Input<'a>, FrameDecoder>>),
-    Lzma(Box<LzmaReader<Input<'a>>>),
+    Xz(Box<XzDecoder<Input<'a>>>),
+    Zstd(Box<zstd::Decoder<'static, Input<'a>>>),
+    Lzma(Box<XzDecoder<Input<'a>>>),
     Plain(Input<'a>),
 }
 
@@ -80,13 +83,21 @@ impl<'a> Frame<'a> {
                 Self::Bzip2(BzDecoder::new(input).into())
             }
             [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => {
-                Self::Xz(XzReader::new_mem_limit(input, false, MOST_MEMORY_KB).into())
+                let stream = MtStreamBuilder::new()
+                    .threads(cores::count() as u32)
+                    .memlimit_threading(XZ_THREADS_MEMORY)
+                    .memlimit_stop(MOST_MEMORY)
+                    .decoder()?;
+                Self::Xz(XzDecoder::new_stream(input, stream).into())
             }
             [0x28, 0xb5, 0x2f, 0xfd, ..] => {
-                Self::Zstd(StreamingDecoder::new(input).map_err(io::Error::other)?.into())
+                let mut decoder = zstd::Decoder::with_buffer(input)?.single_frame();
+                decoder.window_log_max(MOST_MEMORY.ilog2())?;
+                Self::Zstd(decoder.into())
             }
             [0x5d, 0, 0, a, b, ..] if a | b != 0 => {
-                Self::Lzma(LzmaReader::new_mem_limit(input, MOST_MEMORY_KB, None)?.into())
+                let stream = Stream::new_lzma_decoder(MOST_MEMORY)?;
+                Self::Lzma(XzDecoder::new_stream(input, stream).into())
             }
             _ => Self::Plain(input),
         })
@@ -98,16 +109,7 @@ impl<'a> Frame<'a> {
             Self::Gzip(decoder) => decoder.into_inner(),
             Self::Bzip2(decoder) => decoder.into_inner(),
             Self::Xz(decoder) => decoder.into_inner(),
-            Self::Zstd(decoder) => {
-                let (input, frame) = decoder.into_parts();
-                if frame
-                    .get_checksum_from_data()
-                    .is_some_and(|sum| Some(sum) != frame.get_calculated_checksum())
-                {
-                    return Err(io::Error::new(ErrorKind::InvalidData, "wrong zstd checksum"));
-                }
-                input
-            }
+            Self::Zstd(decoder) => decoder.into_inner(),
             Self::Lzma(_) | Self::Plain(_) => return Ok(None),
         };
         while let padding @ 1.. = input.fill_buf()?.iter().take_while(|byte| **byte == 0).count() {
@@ -126,9 +128,8 @@ impl Read for Frames<'_> {
             let count = match &mut self.0 {
                 Some(Frame::Gzip(decoder)) => decoder.read(buffer),
                 Some(Frame::Bzip2(decoder)) => decoder.read(buffer),
-                Some(Frame::Xz(decoder)) => decoder.read(buffer),
+                Some(Frame::Xz(decoder) | Frame::Lzma(decoder)) => decoder.read(buffer),
                 Some(Frame::Zstd(decoder)) => decoder.read(buffer),
-                Some(Frame::Lzma(decoder)) => decoder.read(buffer),
                 Some(Frame::Plain(input)) => input.read(buffer),
                 None => return Ok(0),
             }?;
@@ -142,5 +143,5 @@ impl Read for Frames<'_> {
 
 pub(super) fn decoded(stream: &mut dyn Read) -> io::Result<impl Read> {
     let input = Input { ahead: Cursor::default(), rest: BufReader::with_capacity(BUFFER, stream) };
-    Ok(BufReader::with_capacity(BUFFER, Frames(Some(Frame::begin(input)?))))
+    Ok(Frames(Some(Frame::begin(input)?)))
 }

@@ -3,14 +3,18 @@
 //! The archive is read once, and its files wait in private folders near their places. Only
 //! when it is whole and every member has a place inside the target are they moved there.
 
+mod attributes;
 mod compare;
 mod compression;
 mod handoff;
 mod layout;
 mod limits;
+mod member;
+mod path_tree;
 mod place;
 mod placed;
 mod restore;
+mod room;
 mod sparse;
 mod staging;
 mod tar;
@@ -25,14 +29,14 @@ use std::fmt;
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail};
 
 pub use self::compare::Comparison;
+use self::member::Members;
 pub use self::placed::Placed;
 pub use self::restore::{Offer, Wish};
-use self::staging::{Staged, Staging};
+use self::staging::Staging;
 
 const BUFFER: usize = 128 << 10;
 
@@ -48,39 +52,8 @@ impl fmt::Display for NotAnArchive {
 
 impl std::error::Error for NotAnArchive {}
 
-#[derive(Debug)]
-struct Member {
-    /// As the archive has it.
-    name: PathBuf,
-    kind: Kind,
-    attributes: Attributes,
-}
-
-#[derive(Debug)]
-enum Kind {
-    Folder,
-    /// An empty one is made only when its place is known.
-    File(Option<Staged>),
-    Link(PathBuf),
-    /// To an earlier member.
-    HardLink(PathBuf),
-    /// A pipe or a device.
-    Node {
-        file_type: nix::sys::stat::SFlag,
-        device: u64,
-    },
-}
-
-#[derive(Debug, Clone, Copy)]
-struct Attributes {
-    mode: u32,
-    /// Without one, a file that is replaced keeps its own.
-    owner: Option<(u32, u32)>,
-    modified: Option<SystemTime>,
-}
-
 struct Contents {
-    members: Vec<Member>,
+    members: Members,
     /// Why the folder may not come to hold all that the archive was meant to bring.
     shortfalls: Vec<String>,
 }
@@ -125,34 +98,12 @@ impl Unpacked {
     }
 
     pub fn keeps_times(&self) -> bool {
-        self.contents.members.iter().all(|member| member.attributes.modified.is_some())
+        self.contents.members.list.iter().all(|member| member.attributes.modified.is_some())
     }
 
     /// If one folder holds everything, puts its content in its place.
     pub fn drop_top_folder(&mut self) {
-        let top = |member: &Member| member.name.iter().find(|part| *part != ".").map(PathBuf::from);
-        let Some(folder) = self.contents.members.iter().find_map(top) else { return };
-        let below = |path: &Path| {
-            let path = path.strip_prefix(".").unwrap_or(path);
-            path.strip_prefix(&folder)
-                .ok()
-                .filter(|rest| *rest != Path::new(""))
-                .map(Path::to_owned)
-        };
-        let holds_everything = self.contents.members.iter().all(|member| {
-            below(&member.name).is_some()
-                || (matches!(member.kind, Kind::Folder)
-                    && top(member).is_none_or(|own| own == folder))
-        });
-        if !holds_everything || folder.file_name().is_none() {
-            return;
-        }
-        self.contents.members.retain_mut(|member| {
-            if let Kind::HardLink(original) = &mut member.kind {
-                *original = below(original).unwrap_or_else(|| original.clone());
-            }
-            below(&member.name).map(|name| member.name = name).is_some()
-        });
+        self.contents.members.drop_top_folder();
     }
 
     /// Checks every member's place, then moves them all there. Returns what is then at each path.
@@ -162,10 +113,10 @@ impl Unpacked {
     pub fn publish(
         self,
         exact: bool,
-        announce: impl Fn(&[&Path]) -> Result<()>,
-    ) -> Result<Vec<Placed>> {
+        announce: impl Fn(&mut dyn Iterator<Item = PathBuf>) -> Result<()>,
+    ) -> Result<Placed> {
         let Contents { members, mut shortfalls } = self.contents;
-        let placements = layout::plan(&self.target, members, &mut shortfalls)?;
+        let layout = layout::plan(&self.target, members, &mut shortfalls)?;
         for shortfall in shortfalls {
             if exact {
                 bail!(shortfall);
@@ -175,11 +126,7 @@ impl Unpacked {
                 self.target.display()
             );
         }
-        let paths = placements.iter().filter_map(|placement| match placement {
-            layout::Placement::Member { path, .. } => Some(path.as_path()),
-            layout::Placement::Parent(_) => None,
-        });
-        announce(&paths.collect::<Vec<_>>())?;
-        place::all(placements, self.staging)
+        announce(&mut layout.final_paths())?;
+        place::all(layout, self.staging)
     }
 }

@@ -1,104 +1,97 @@
 //! Moves checked members to their places. Each file appears whole, with its owner and mode.
 
-use std::fs::{self, File, Permissions};
+use std::cmp::Reverse;
+use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown, lchown, symlink};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, symlink};
 use std::path::Path;
-use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use nix::fcntl::AT_FDCWD;
 use nix::libc;
-use nix::sys::stat::{FchmodatFlags, Mode, UtimensatFlags, fchmodat, mknod, utimensat};
-use nix::sys::time::TimeSpec;
+use nix::sys::stat::{FchmodatFlags, Mode, fchmodat, mknod};
 
-use super::layout::Placement;
+use super::attributes::Attributes;
+use super::layout::Layout;
+use super::member::{Kind, Member};
 use super::placed::{Placed, Shape};
 use super::staging::{Staged, Staging, copy_keeping_holes};
-use super::{Attributes, Kind};
 use crate::host::atomic::{self, Draft};
-use crate::host::label;
+use crate::host::{cores, label};
 
-const SETUID_AND_SETGID: u32 = 0o6000;
+/// What a folder's owner needs to fill it.
+const OWNER_ALL: u32 = 0o700;
 /// Flushing a whole file system also waits for all that other programs have written to it.
 const MOST_FLUSHED_SINGLY: usize = 8;
 
-pub(super) fn all(mut placements: Vec<Placement>, mut staging: Staging) -> Result<Vec<Placed>> {
-    let failed = |path: &Path| format!("could not write {}", path.display());
-    let is_file =
-        |placement: &&Placement| matches!(placement, Placement::Member { kind: Kind::File(_), .. });
-    let flush_each = placements.iter().filter(is_file).count() <= MOST_FLUSHED_SINGLY;
-    for placement in &mut placements {
-        match placement {
-            Placement::Parent(path) => make_folder(path).with_context(|| failed(path))?,
-            Placement::Member { path, kind, attributes, replaces } => {
-                prepare(path, kind, attributes, *replaces, flush_each, &mut staging)
-                    .with_context(|| failed(path))?;
-            }
+pub(super) fn all(mut layout: Layout, mut staging: Staging) -> Result<Placed> {
+    let members = layout.placements.iter().filter_map(|placement| layout.member(placement));
+    let files = members.filter(|member| matches!(member.kind, Kind::File(_)));
+    let flush_each = files.count() <= MOST_FLUSHED_SINGLY;
+    for placement in &layout.placements {
+        let path = &layout.paths.path(placement.path);
+        match placement.member.map(|index| &mut layout.members[index as usize]) {
+            None => make_folder(path).with_context(|| failed(path))?,
+            Some(member) => prepare(path, member, placement.replaces, flush_each, &mut staging)
+                .with_context(|| failed(path))?,
         }
     }
     // A power loss must not leave a name without its content.
     staging.flush()?;
-    let mut folders = Vec::new();
-    let mut placed = Vec::with_capacity(placements.len());
-    for placement in placements {
-        let Placement::Member { path, kind, attributes, .. } = placement else { continue };
-        let shape = shape_of(&kind, &staging).with_context(|| failed(&path))?;
-        put(&path, &kind, attributes, &staging).with_context(|| failed(&path))?;
+    let mut hard_links = Vec::new();
+    for placement in &layout.placements {
+        let Some(Member { kind, attributes }) = layout.member(placement) else { continue };
         if matches!(kind, Kind::Folder) {
-            folders.push((path.clone(), attributes));
+            continue;
         }
-        placed.push(Placed { path, shape });
+        let path = &layout.paths.path(placement.path);
+        if let Kind::HardLink(original) = kind {
+            hard_links.push((placement.path, Shape::at(original).with_context(|| failed(path))?));
+        }
+        put(path, kind, *attributes, &staging).with_context(|| failed(path))?;
     }
-    // A folder's time changes with its content, and its mode may forbid writing.
     drop(staging);
-    folders.sort_by_key(|(path, _)| std::cmp::Reverse(path.as_os_str().len()));
-    for (path, attributes) in folders {
-        set_on_folder(&path, attributes).with_context(|| failed(&path))?;
-    }
-    // Of several members with one path, the last counts.
-    placed.reverse();
-    placed.sort_by(|a, b| a.path.as_os_str().cmp(b.path.as_os_str()));
-    placed.dedup_by(|a, b| a.path == b.path);
-    Ok(placed)
+    finish_folders(&layout)?;
+    Ok(Placed::new(layout, hard_links.into_iter().collect()))
 }
 
-fn shape_of(kind: &Kind, staging: &Staging) -> io::Result<Shape> {
-    Ok(match kind {
-        Kind::Folder => Shape::Folder,
-        Kind::File(staged) => Shape::File(staging.size_of(staged.ok_or(ErrorKind::NotFound)?)?),
-        Kind::Link(to) => Shape::Link(to.clone()),
-        Kind::HardLink(original) => Shape::at(original)?,
-        Kind::Node { file_type, .. } => Shape::Node(*file_type),
-    })
+fn failed(path: &Path) -> String {
+    format!("could not write {}", path.display())
 }
 
 /// Does all for a member that can be done before anything is replaced.
 fn prepare(
     path: &Path,
-    kind: &mut Kind,
-    attributes: &mut Attributes,
+    Member { kind, attributes }: &mut Member,
     replaces: bool,
     flush_each: bool,
     staging: &mut Staging,
 ) -> Result<()> {
     match kind {
         Kind::Folder => {
-            set_on_folder(path, Attributes { mode: attributes.mode | 0o700, ..*attributes })?;
+            let mode = attributes.mode | OWNER_ALL;
+            set_on_folder(path, Attributes { mode, modified: None, ..*attributes })?;
         }
         Kind::File(content) => {
-            let (staged, file) = staging.bring_near(*content, path)?;
-            *content = Some(staged);
+            let staged = *content.insert(staging.bring_near(*content, path)?);
+            if !flush_each {
+                staging.include_in_flush(staged);
+            }
+            let needs_label = replaces || staging.is_labelled(staged);
+            if staged.has_attributes && !flush_each && !needs_label {
+                return Ok(());
+            }
+            let file = staging.open(staged)?;
             if flush_each {
                 file.sync_data()?;
-            } else {
-                staging.include_in_flush(staged);
             }
             if replaces {
                 take_over(path, &file, attributes)?;
             }
-            set(&file, *attributes)?;
-            if replaces || staging.is_labelled(staged) {
+            if replaces || !staged.has_attributes {
+                attributes.set(&file)?;
+            }
+            if needs_label {
                 label::give_to_file(&file, path);
             }
         }
@@ -107,6 +100,33 @@ fn prepare(
             fs::remove_dir(path)?
         }
         Kind::Link(_) | Kind::HardLink(_) | Kind::Node { .. } => {}
+    }
+    Ok(())
+}
+
+/// A folder's time changes with its content, and its mode may forbid writing.
+fn finish_folders(layout: &Layout) -> Result<()> {
+    cores::find_map(layout.portions(), |portion| {
+        for (path, member) in layout.finals(portion) {
+            if let (Kind::Folder, Some(time)) = (&member.kind, member.attributes.modified) {
+                let _ = open_folder(&path).and_then(|folder| folder.set_modified(time));
+            }
+        }
+        None::<()>
+    });
+    let mut closed = Vec::new();
+    for placement in layout.placements.iter().filter(|placement| placement.is_final) {
+        if let Some(Member { kind: Kind::Folder, attributes }) = layout.member(placement)
+            && attributes.mode & OWNER_ALL != OWNER_ALL
+        {
+            closed.push((placement.path, attributes));
+        }
+    }
+    // From the inside out, while each can still be reached.
+    closed.sort_by_key(|(path, _)| Reverse(*path));
+    for (path, attributes) in closed {
+        let path = &layout.paths.path(path);
+        set_on_folder(path, *attributes).with_context(|| failed(path))?;
     }
     Ok(())
 }
@@ -140,13 +160,13 @@ fn put(path: &Path, kind: &Kind, attributes: Attributes, staging: &Staging) -> i
         }
         Kind::Link(to) => atomic::replace_with(path, |new| {
             symlink(to, new)?;
-            set_without_following(new, attributes);
+            attributes.set_without_following(new);
             label::give_to_entry(new, path);
             Ok(())
         }),
         Kind::Node { file_type, device } => atomic::replace_with(path, |new| {
             mknod(new, *file_type, Mode::empty(), *device)?;
-            set_without_following(new, attributes);
+            attributes.set_without_following(new);
             label::give_to_entry(new, path);
             let mode = Mode::from_bits_truncate(attributes.mode);
             Ok(fchmodat(AT_FDCWD, new, mode, FchmodatFlags::NoFollowSymlink)?)
@@ -175,7 +195,7 @@ fn put_copy(mut content: File, path: &Path, attributes: Attributes) -> io::Resul
     if path.exists() {
         atomic::copy_acl(path, &draft.file)?;
     }
-    set(&draft.file, attributes)?;
+    attributes.set(&draft.file)?;
     draft.file.sync_data()?;
     draft.publish()
 }
@@ -194,34 +214,9 @@ fn open_folder(path: &Path) -> io::Result<File> {
 }
 
 fn set_on_folder(path: &Path, attributes: Attributes) -> io::Result<()> {
-    match set(&open_folder(path)?, attributes) {
+    match attributes.set(&open_folder(path)?) {
         // The top of a network share is often not ours to change, and its content still is.
         Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(()),
         result => result,
-    }
-}
-
-/// Some file systems and containers refuse other owners. The file then stays ours, and so it must
-/// not run with its owner's rights.
-fn set(file: &File, Attributes { mode, owner, modified }: Attributes) -> io::Result<()> {
-    let has_owner = owner.is_none_or(|(uid, gid)| fchown(file, Some(uid), Some(gid)).is_ok());
-    file.set_permissions(Permissions::from_mode(if has_owner {
-        mode
-    } else {
-        mode & !SETUID_AND_SETGID
-    }))?;
-    if let Some(modified) = modified {
-        let _ = file.set_modified(modified);
-    }
-    Ok(())
-}
-
-fn set_without_following(path: &Path, Attributes { owner, modified, .. }: Attributes) {
-    if let Some((uid, gid)) = owner {
-        let _ = lchown(path, Some(uid), Some(gid));
-    }
-    if let Some(time) = modified.and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok()) {
-        let time = TimeSpec::from_duration(time);
-        let _ = utimensat(AT_FDCWD, path, &time, &time, UtimensatFlags::NoFollowSymlink);
     }
 }

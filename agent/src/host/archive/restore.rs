@@ -8,9 +8,11 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 
-use super::layout::{self, Placement};
+use super::attributes::Attributes;
+use super::layout;
+use super::member::{Kind, Member};
 use super::staging::Staged;
-use super::{Attributes, Kind, Unpacked, compare, place};
+use super::{Unpacked, compare, place};
 
 /// A file of the archive.
 pub struct Offer<'a> {
@@ -39,55 +41,49 @@ impl Unpacked {
         announce: &mut dyn FnMut(),
     ) -> Result<()> {
         let Self { target, staging, contents } = self;
-        let placements = layout::plan(&target, contents.members, &mut Vec::new())?;
-        let files = placements.iter().filter_map(|placement| match placement {
-            Placement::Member { path, kind: Kind::File(staged), .. } => Some((&**path, *staged)),
-            _ => None,
-        });
-        let files: HashMap<&Path, Option<Staged>> = files.collect();
-        let (mut chosen, mut seen, mut has_new_content) = (Vec::new(), HashSet::new(), false);
-        // Backwards, since of several members with one path the last counts.
-        for placement in placements.iter().rev() {
-            let Placement::Member { path, kind, attributes, replaces } = placement else {
-                continue;
-            };
-            let (staged, kind) = match kind {
-                _ if !seen.insert(path) => continue,
-                Kind::File(staged) => (*staged, Kind::File(*staged)),
+        let mut layout = layout::plan(&target, contents.members, &mut Vec::new())?;
+        let mut files: HashMap<PathBuf, Option<Staged>> = HashMap::new();
+        for placement in &layout.placements {
+            if let Some(Member { kind: Kind::File(staged), .. }) = layout.member(placement) {
+                files.insert(layout.paths.path(placement.path), *staged);
+            }
+        }
+        let (mut chosen, mut folders, mut has_new_content) = (Vec::new(), HashSet::new(), false);
+        for placement in layout.placements.iter().filter(|placement| placement.is_final) {
+            let Some(index) = placement.member else { continue };
+            let Member { kind, attributes } = &mut layout.members[index as usize];
+            let staged = match kind {
+                Kind::File(staged) => *staged,
                 Kind::HardLink(original) => match files.get(&**original) {
-                    Some(staged) => (*staged, Kind::HardLink(original.clone())),
+                    Some(staged) => *staged,
                     None => continue,
                 },
                 _ => continue,
             };
-            let size = staged.map_or(Ok(0), |staged| staging.size_of(staged))?;
+            let path = &layout.paths.path(placement.path);
+            let size = staged.map_or(0, |staged| staged.size);
             let open = &|| staged.map(|staged| staging.open(staged)).transpose();
             let offer = Offer { path, size, modified: attributes.modified, open };
             let Some(Wish { mode, owner, modified }) = choose(&offer) else { continue };
             has_new_content |= !fs::symlink_metadata(path).is_ok_and(|found| {
                 found.is_file() && compare::holds(path, &found, staged, &staging).unwrap_or(false)
             });
-            let attributes =
+            *attributes =
                 Attributes { mode, owner: Some(owner), modified: modified.or(attributes.modified) };
-            let (path, replaces) = (path.clone(), *replaces);
-            chosen.push(Placement::Member { path, kind, attributes, replaces });
+            if let Kind::File(Some(staged)) = kind {
+                staged.has_attributes = false;
+            }
+            folders.extend(path.parent().map(Path::to_owned));
+            chosen.push(*placement);
         }
-        chosen.reverse();
         if has_new_content {
             announce();
         }
-        for folder in folders_of(&chosen) {
+        for folder in folders {
             fs::create_dir_all(&folder)
                 .with_context(|| format!("could not make {}", folder.display()))?;
         }
-        place::all(chosen, staging).map(drop)
+        layout.placements = chosen;
+        place::all(layout, staging).map(drop)
     }
-}
-
-fn folders_of(placements: &[Placement]) -> HashSet<PathBuf> {
-    let folders = placements.iter().filter_map(|placement| match placement {
-        Placement::Member { path, .. } => path.parent(),
-        Placement::Parent(_) => None,
-    });
-    folders.map(Path::to_owned).collect()
 }

@@ -1,7 +1,7 @@
 //! Sparse files in a tar, which stores only the pieces between their holes.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, Read};
 
 use anyhow::{Context, Result, ensure};
 use tar::{GnuExtSparseHeader, GnuSparseHeader, Header};
@@ -65,15 +65,17 @@ impl Sparse {
         self.size.is_some()
     }
 
-    pub fn expand(self, content: impl Read, file: &File) -> Result<()> {
-        let (mut content, size) = (BufReader::new(content), self.size.unwrap_or_default());
+    /// Returns the file's size.
+    pub fn expand(self, mut content: impl BufRead, file: &File) -> Result<u64> {
+        let size = self.size.unwrap_or_default();
         let map = if self.map_is_inside { read_map(&mut content)? } else { self.map };
         for [offset, length] in map.as_chunks().0 {
             ensure!(offset.saturating_add(*length) <= size, DAMAGED);
             copy_exactly(&mut content, *length, file, *offset)?;
         }
         ensure!(content.fill_buf()?.is_empty(), DAMAGED);
-        Ok(file.set_len(size)?)
+        file.set_len(size)?;
+        Ok(size)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
-use std::io::{Cursor, Read};
+use std::io::{BufRead, Cursor, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -11,11 +11,12 @@ use anyhow::{Context, Result};
 use nix::sys::stat::{SFlag, makedev};
 use tar::{EntryType, Header};
 
-use super::limits::Members;
+use super::Contents;
+use super::attributes::Attributes;
+use super::member::{Kind, Member, Members};
 use super::staging::{Staging, copy_exactly};
 use super::tar_end::{self, End};
 use super::tar_headers::{self, BLOCK, Entry, Next, Records, skip};
-use super::{Attributes, Contents, Kind, Member};
 use crate::host::accounts;
 
 const MOST_NAMES_KEPT: usize = 1000;
@@ -28,7 +29,7 @@ pub(super) fn recognise(mut stream: impl Read) -> Option<impl Read> {
     (tar_headers::is_header(&header) || block == [0; 512]).then(|| Cursor::new(block).chain(stream))
 }
 
-pub(super) fn read(stream: impl Read, staging: &mut Staging) -> Result<Contents> {
+pub(super) fn read(stream: impl BufRead, staging: &mut Staging) -> Result<Contents> {
     // The limit only counts the bytes.
     let mut stream = stream.take(u64::MAX);
     let mut owners = nix::unistd::geteuid().is_root().then(Owners::default);
@@ -57,16 +58,14 @@ pub(super) fn read(stream: impl Read, staging: &mut Staging) -> Result<Contents>
         if entry.header.entry_type().as_byte() != b'V' {
             let name = path(entry.records.name.as_deref().unwrap_or(&entry.header.path_bytes()));
             let member = read_member(entry, &name, &mut content, staging, owners.as_mut());
-            members
-                .add(member.with_context(|| {
-                    format!("could not unpack {:.200}", name.to_string_lossy())
-                })?)?;
+            let failed = || format!("could not unpack {:.200}", name.to_string_lossy());
+            members.add(&name, member.with_context(failed)?)?;
         }
         let unread = content.limit();
         skip(&mut stream, unread)?;
         skip(&mut stream, (BLOCK - size % BLOCK) % BLOCK)?;
     }
-    Ok(Contents { members: members.list, shortfalls })
+    Ok(Contents { members, shortfalls })
 }
 
 fn path(bytes: &[u8]) -> PathBuf {
@@ -76,7 +75,7 @@ fn path(bytes: &[u8]) -> PathBuf {
 fn read_member(
     Entry { header, records, size }: Entry,
     name: &Path,
-    content: impl Read,
+    content: impl BufRead,
     staging: &mut Staging,
     owners: Option<&mut Owners>,
 ) -> Result<Member> {
@@ -89,7 +88,12 @@ fn read_member(
     };
     let link = || {
         let in_header = header.link_name_bytes();
-        records.link.as_deref().or(in_header.as_deref()).map(path).context("the link leads nowhere")
+        records
+            .link
+            .as_deref()
+            .or(in_header.as_deref())
+            .map(|to| path(to).into())
+            .context("the link leads nowhere")
     };
     let node = |file_type| {
         let [major, minor] =
@@ -106,17 +110,17 @@ fn read_member(
         other if other.is_dir() || name.as_os_str().as_bytes().ends_with(b"/") => Kind::Folder,
         _ if records.sparse.applies() => {
             let (staged, file) = staging.create(name)?;
-            records.sparse.expand(content, &file)?;
-            Kind::File(Some(staged))
+            let size = records.sparse.expand(content, &file)?;
+            Kind::File(Some(staged.filled(size, &file, attributes)))
         }
         _ if size == 0 => Kind::File(None),
         _ => {
             let (staged, file) = staging.create(name)?;
             copy_exactly(content, size, &file, 0)?;
-            Kind::File(Some(staged))
+            Kind::File(Some(staged.filled(size, &file, attributes)))
         }
     };
-    Ok(Member { name: name.into(), kind, attributes })
+    Ok(Member { kind, attributes })
 }
 
 /// The ids of the names met so far: thousands of members share a few.

@@ -48,10 +48,8 @@ fn read(bytes: &[u8], target: &Path) -> Result<Unpacked> {
 
 fn unpack(bytes: &[u8], target: &Path) -> Result<Vec<PathBuf>> {
     let placed = read(bytes, target)?.publish(true, |_| Ok(()))?;
-    for entry in &placed {
-        assert_eq!(entry.difference().unwrap(), None);
-    }
-    Ok(placed.into_iter().map(|entry| entry.path).collect())
+    assert_eq!(placed.survey().first_difference.unwrap(), None);
+    Ok(placed.paths().collect())
 }
 
 /// Everything below a folder, as `name/`, `name=content` or `name>destination`.
@@ -218,24 +216,28 @@ fn a_path_of_another_kind_size_or_destination_is_found_out() {
         (FILE, "e", ""),
     ]);
     let placed = read(&tar, top.path()).unwrap().publish(true, |_| Ok(())).unwrap();
-    let differences = || placed.iter().filter_map(|it| it.difference().unwrap());
-    assert_eq!(differences().count(), 0);
     let at = |name| top.path().join(name);
-    fs::remove_dir(at("c")).unwrap();
-    for name in ["a", "b", "c"] {
-        fs::write(at(name), "").unwrap();
-    }
-    fs::remove_file(at("d")).and_then(|()| symlink("b", at("d"))).unwrap();
-    fs::remove_file(at("e")).unwrap();
+    // The last is spoilt first, so that each is the first difference in its turn.
+    let spoil: [&dyn Fn() -> io::Result<()>; 5] = [
+        &|| fs::remove_file(at("e")),
+        &|| fs::remove_file(at("d")).and_then(|()| symlink("b", at("d"))),
+        &|| fs::remove_dir(at("c")).and_then(|()| fs::write(at("c"), "")),
+        &|| fs::write(at("a"), ""),
+        &|| fs::write(at("b"), ""),
+    ];
     let expected = [
+        "e is missing",
+        "d is a link to b, not a link to a",
+        "c is a file of 0 bytes, not a folder",
         "a is a file of 0 bytes, not a file of 3 bytes",
         "b is a file of 0 bytes, not a file of 1 bytes",
-        "c is a file of 0 bytes, not a folder",
-        "d is a link to b, not a link to a",
-        "e is missing",
     ];
-    let expected = expected.map(|text| format!("{}/{text}", top.path().display()));
-    assert_eq!(differences().collect::<Vec<_>>(), expected);
+    assert_eq!(placed.survey().first_difference.unwrap(), None);
+    for (spoil, said) in spoil.into_iter().zip(expected) {
+        spoil().unwrap();
+        let found = placed.survey().first_difference.unwrap();
+        assert_eq!(found, Some(format!("{}/{said}", top.path().display())));
+    }
 }
 
 #[test]
@@ -244,7 +246,10 @@ fn junk_at_the_end_of_a_tar_is_told_from_a_damaged_header() {
     let tar = tar_of(&[(FILE, "a", "1"), (FILE, "b", "2")]);
     let junk = [&tar[..tar.len() - 1024], &[b'j'; 700]].concat();
     assert!(unpack(&junk, top.path()).is_err());
-    assert_eq!(read(&junk, top.path()).unwrap().publish(false, |_| Ok(())).unwrap().len(), 2);
+    assert_eq!(
+        read(&junk, top.path()).unwrap().publish(false, |_| Ok(())).unwrap().paths().count(),
+        2
+    );
     let mut damaged = tar;
     damaged[2048..2560].fill(b'j');
     assert!(read(&damaged, top.path()).is_err());
@@ -286,7 +291,7 @@ fn zeros_end_a_tar_only_where_nothing_of_it_follows() {
         let error = unpack(&bytes, top.path()).unwrap_err().to_string();
         assert!(error.contains("may be missing") && listing(top.path()).is_empty(), "{number}");
         let placed = read(&bytes, top.path()).unwrap().publish(false, |_| Ok(())).unwrap();
-        assert_eq!(placed.len(), count, "{number}");
+        assert_eq!(placed.paths().count(), count, "{number}");
     }
 }
 

@@ -11,6 +11,7 @@ use crate::apply::failure::Failure;
 use crate::apply::image::services::ServiceState;
 use crate::apply::snapshot::Snapshot;
 use crate::apply::steps::Effect;
+use crate::host::packed_list::PackedList;
 use crate::lifecycle::request::Request;
 use crate::spec::plan::StepId;
 
@@ -33,7 +34,7 @@ pub struct Application {
     pub steps: Steps,
     /// The positions of the configs that are done.
     pub left_configs: BTreeSet<usize>,
-    pub archive_paths: BTreeSet<String>,
+    pub archive_paths: PackedList,
     /// The service steps that are to bring about another state, because of the image.
     pub baked_services: Vec<(StepId, ServiceState)>,
     /// Every step is done, and no reboot has emptied `/tmp` since.

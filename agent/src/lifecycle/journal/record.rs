@@ -1,7 +1,5 @@
 //! The lines of the journal. Later releases must go on reading every one of them.
 
-use std::collections::BTreeSet;
-
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -13,6 +11,7 @@ use crate::apply::image::services::ServiceState;
 use crate::apply::snapshot::Snapshot;
 use crate::apply::steps::Effect;
 use crate::host::identity::Identity;
+use crate::host::packed_list::PackedList;
 use crate::lifecycle::request::Request;
 use crate::spec::config::{Authentication, Change};
 use crate::spec::plan::StepId;
@@ -41,7 +40,7 @@ pub enum Record {
     /// These steps were done when the image was built.
     Baked {
         steps: Vec<StepId>,
-        paths: Vec<String>,
+        paths: PackedList,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         services: Vec<(StepId, ServiceState)>,
     },
@@ -81,8 +80,8 @@ pub enum Record {
         seconds: f64,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         changes: Vec<Change>,
-        #[serde(default, skip_serializing_if = "Vec::is_empty")]
-        paths: Vec<String>,
+        #[serde(default, skip_serializing_if = "PackedList::is_empty")]
+        paths: PackedList,
     },
     Failed {
         failure: Failure,
@@ -198,7 +197,7 @@ pub struct Carried {
     pub finished: Vec<StepId>,
     /// Those of them whose files a later command has removed.
     pub removed: Vec<StepId>,
-    pub archive_paths: BTreeSet<String>,
+    pub archive_paths: PackedList,
     pub snapshot: Option<Snapshot>,
     pub snapshot_boot: String,
 }

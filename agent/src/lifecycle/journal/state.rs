@@ -9,7 +9,7 @@ use super::record::{Begun, CaughtUp, FORMAT, Fetched, Heading, Outcome, Record};
 use super::steps::Steps;
 use super::upkeep::Upkeep;
 use crate::apply::failure::Failure;
-use crate::apply::snapshot::PathState;
+use crate::apply::path_state::PathState;
 use crate::apply::steps::Effect;
 use crate::host::identity::Identity;
 use crate::lifecycle::request::Addressee;
@@ -249,7 +249,7 @@ fn apply_within(
             for id in baked {
                 steps.finish(id, Effect::Baked, 0.0);
             }
-            application.archive_paths.extend(paths);
+            application.archive_paths.extend(paths.iter());
         }
         Record::Carried(carried) => application.take_over(*carried),
         Record::Fallback(fallback) => application.fallback = Some(fallback),
@@ -280,7 +280,7 @@ fn apply_within(
         Record::Finished { step, effect, seconds, changes, paths } => {
             upkeep.restarts.step_finished(&step, changes);
             steps.finish(step, effect, seconds);
-            application.archive_paths.extend(paths);
+            application.archive_paths.extend(paths.iter());
         }
         Record::Failed { failure, seconds } => step_failed(steps, upkeep, number, failure, seconds),
         Record::Removed { step } => steps.note_removed(&step),

@@ -8,7 +8,8 @@ use anyhow::{Result, anyhow, ensure};
 
 use super::mender::Mender;
 use crate::apply::origins::archive_key;
-use crate::apply::snapshot::{self, Content, PathState};
+use crate::apply::path_state::{Content, PathState};
+use crate::apply::snapshot;
 use crate::apply::steps::file::restore::PERHAPS_EDITED;
 use crate::apply::steps::source;
 use crate::host::archive::{Offer, Wish};

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 
 use super::mender::Mender;
-use crate::apply::snapshot::{Content, PathState};
+use crate::apply::path_state::{Content, PathState};
 use crate::apply::steps::file::{follow, restore};
 use crate::host::{atomic, path_text};
 

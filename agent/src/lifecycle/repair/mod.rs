@@ -101,7 +101,7 @@ fn mend(cloud: &Cloud, last: &Application, journal: &mut Journal) -> Result<Work
         plan: &plan,
         context: &context,
         journal,
-        snapshot: snapshot.clone(),
+        snapshot: snapshot.clone().unpacked(),
         has_rebooted: last.snapshot_boot != identity::boot_id(),
         rotated: rotated.into_iter().map(|(id, _)| id).collect(),
         work: Work::default(),

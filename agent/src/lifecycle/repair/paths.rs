@@ -7,7 +7,8 @@ use anyhow::{Result, anyhow, bail, ensure};
 
 use super::folders;
 use super::mender::Mender;
-use crate::apply::snapshot::{self, Content, PathState, Snapshot, real_place};
+use crate::apply::path_state::{Content, PathState};
+use crate::apply::snapshot::{self, Snapshot, real_place};
 use crate::apply::steps::file::restore::{self, Left};
 use crate::host::{atomic, path_text};
 use crate::lifecycle::check;

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::apply::failure::Failure;
 use crate::apply::image::services::ServiceState;
-use crate::apply::snapshot::PathState;
+use crate::apply::path_state::PathState;
+use crate::host::packed_list::PackedList;
 use crate::lifecycle::gates::Gate;
 use crate::lifecycle::journal::{
     Fallback, Fetched, PendingTeardown, Record, Restarts, SecretFile, Steps,
@@ -58,7 +59,7 @@ pub struct Past {
     pub may_skip_baked: bool,
     pub steps: Steps,
     pub left_configs: BTreeSet<usize>,
-    pub archive_paths: BTreeSet<String>,
+    pub archive_paths: PackedList,
     pub baked_services: Vec<(StepId, ServiceState)>,
     pub restarts: Restarts,
     pub teardowns: Vec<PendingTeardown>,

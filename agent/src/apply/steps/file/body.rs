@@ -5,13 +5,13 @@ use std::fs::{self, File};
 use std::io::{self, Read, Seek, Write};
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
-use crate::apply::snapshot::Content;
+use crate::apply::path_state::Content;
 use crate::cloud::download::Download;
 use crate::host::atomic::Draft;
-use crate::spec::config::Location;
+use crate::spec::config::{self, Location};
 use crate::spec::json;
 use crate::spec::secret::{self, NamedSecrets};
 
@@ -25,6 +25,23 @@ pub(super) enum Body<'a> {
 }
 
 impl<'a> Body<'a> {
+    pub fn is_inline(content: &config::Content) -> bool {
+        !matches!(content, config::Content::Link(_) | config::Content::Remote { .. })
+    }
+
+    /// For content that stands in the config.
+    pub fn inline(content: &'a config::Content, secrets: &NamedSecrets) -> Result<Self> {
+        match content {
+            config::Content::Bytes(bytes) => Ok(Self::of_bytes(bytes, secrets)),
+            config::Content::Json(value) => Self::of_json(value, secrets),
+            config::Content::Mustache { template, context } => {
+                Self::render(template, context, secrets)
+            }
+            config::Content::Link(_) => bail!("a link has no content"),
+            config::Content::Remote { .. } => bail!("a download has no content in the config"),
+        }
+    }
+
     pub fn of_bytes(bytes: &'a [u8], secrets: &NamedSecrets) -> Self {
         Self::Bytes(if secrets.is_empty() {
             bytes.into()

@@ -2,6 +2,7 @@
 
 mod access;
 mod acl;
+mod ahead;
 mod backup;
 mod body;
 mod candidate;
@@ -17,9 +18,11 @@ use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Context as _, Result, ensure};
 
 use self::access::Access;
+use self::ahead::Flushed;
+pub use self::ahead::WrittenAhead;
 use self::body::Body;
 pub use self::link::follow;
 pub use self::preview::{FilePreview, preview};
@@ -29,12 +32,13 @@ use super::{Applied, Context, Inspection};
 use crate::spec::config::{Content, File};
 use crate::spec::secret::NamedSecrets;
 
-pub fn apply(file: &File, context: &Context) -> Result<Applied> {
-    let applied = write(file, context)?;
+/// `ahead` is the entry's content, if that has been written already.
+pub fn apply(file: &File, ahead: Option<Flushed>, context: &Context) -> Result<Applied> {
+    let applied = write(file, ahead, context)?;
     Ok(Applied { secret_versions: context.secrets.versions(&file.path, &file.secrets)?, ..applied })
 }
 
-fn write(file: &File, context: &Context) -> Result<Applied> {
+fn write(file: &File, ahead: Option<Flushed>, context: &Context) -> Result<Applied> {
     let (path, mut access) = (Path::new(&file.path), Access::of(file)?);
     let secrets = context.secrets.values(&file.secrets)?;
     if let Some(earlier) = context.secrets.earlier.get(&file.path) {
@@ -51,7 +55,7 @@ fn write(file: &File, context: &Context) -> Result<Applied> {
             .with_context(|| format!("could not link {}", file.path));
     }
     let (body, fetched) = body_of(file, &secrets, context)?;
-    let applied = apply_body(file, &body, access, context)
+    let applied = apply_body(file, &body, ahead, access, context)
         .with_context(|| format!("could not write {}", file.path))?;
     Ok(Applied { downloads: fetched.downloads, hashes: fetched.hashes, ..applied })
 }
@@ -64,10 +68,6 @@ fn body_of<'a>(
 ) -> Result<(Body<'a>, Applied)> {
     let mut fetched = Applied::unchanged();
     let body = match &file.content {
-        Content::Link(_) => bail!("a link has no content"),
-        Content::Bytes(bytes) => Body::of_bytes(bytes, secrets),
-        Content::Json(value) => Body::of_json(value, secrets)?,
-        Content::Mustache { template, context } => Body::render(template, context, secrets)?,
         Content::Remote { remote, context: variables } => {
             log::debug!("Retrieving contents from {}", remote.location);
             let download = context.downloader.fetch(remote, near(Path::new(&file.path)))?;
@@ -77,6 +77,7 @@ fn body_of<'a>(
             }
             Body::of_download(download, &remote.location, variables.as_ref(), secrets)?
         }
+        inline => Body::inline(inline, secrets)?,
     };
     Ok((body, fetched))
 }
@@ -97,7 +98,13 @@ fn apply_link(file: &File, target: &Path, access: Access, context: &Context) -> 
     Ok(inspected(applied, link::difference(path, target, access)))
 }
 
-fn apply_body(file: &File, body: &Body, access: Access, context: &Context) -> Result<Applied> {
+fn apply_body(
+    file: &File,
+    body: &Body,
+    ahead: Option<Flushed>,
+    access: Access,
+    context: &Context,
+) -> Result<Applied> {
     let path = Path::new(&file.path);
     let changed = || Applied::changed("files", [&file.path]);
     if setting::is_setting(path) {
@@ -119,13 +126,15 @@ fn apply_body(file: &File, body: &Body, access: Access, context: &Context) -> Re
         backup: gets_backup(file, context),
         flush_new: context.exact,
     };
-    let applied = match regular::write(path, existing, body, access, care)? {
+    let applied = match regular::write(path, existing, body, ahead, access, care)? {
         Touched::Nothing => return Ok(Applied::satisfied()),
         // A change of mode or owner alone restarts no service.
         Touched::Rights => Applied::unchanged(),
         // What was written through a link is watched where it is.
         Touched::Content if path.is_symlink() => {
-            Applied { paths: vec![path.canonicalize()?], ..changed() }
+            let mut applied = changed();
+            applied.note_path(&path.canonicalize()?)?;
+            applied
         }
         Touched::Content => changed(),
     };

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::access::{Access, Rights, default_mode};
+use super::ahead::Flushed;
 use super::body::Body;
 use super::folder::in_folder;
 use super::{acl, backup, candidate};
@@ -36,11 +37,12 @@ pub(super) fn write(
     path: &Path,
     existing: Option<Metadata>,
     body: &Body,
+    ahead: Option<Flushed>,
     access: Access,
     care: Care,
 ) -> Result<Touched> {
     if let Some(target) = existing.as_ref().and_then(|entry| dangling_target(path, entry)) {
-        return write(&target, None, body, access, care);
+        return write(&target, None, body, ahead, access, care);
     }
     let verify = |rights| {
         let Some(verify) = care.verify else { return Ok(()) };
@@ -52,10 +54,18 @@ pub(super) fn write(
     }
     let Some(existing) = existing else {
         verify(None)?;
-        let draft = draft(path, None, body, access)?;
-        if care.flush_new {
-            draft.file.sync_data()?;
-        }
+        let draft = match ahead {
+            Some(ahead) if in_folder(path, || ahead.suits(path))? => {
+                finish(ahead.into_draft(path), path, None, access)?
+            }
+            _ => {
+                let draft = draft(path, None, body, access)?;
+                if care.flush_new {
+                    draft.file.sync_data()?;
+                }
+                draft
+            }
+        };
         draft.publish()?;
         return Ok(Touched::Content);
     };
@@ -125,10 +135,15 @@ pub(super) fn difference(path: &Path, body: &Body, access: Access) -> Result<Opt
 
 /// `rights` are given if it replaces a file.
 fn draft(path: &Path, rights: Option<Rights>, body: &Body, access: Access) -> Result<Draft> {
-    log::debug!("Writing content to {}", path.display());
-    access.warn_of_special_bits(path);
     let mut draft = in_folder(path, || Draft::beside(path))?;
     body.fill(&mut draft)?;
+    finish(draft, path, rights, access)
+}
+
+/// For a draft that has its content.
+fn finish(draft: Draft, path: &Path, rights: Option<Rights>, access: Access) -> Result<Draft> {
+    log::debug!("Writing content to {}", path.display());
+    access.warn_of_special_bits(path);
     if let Some(rights) = rights {
         access.warn_of_kept_owners(path, rights);
     }
@@ -194,7 +209,7 @@ mod tests {
         fn json_in_another_key_order_is_not_written_again(value in values("[a-cé]{0,2}".boxed())) {
             let folder = tempfile::tempdir().unwrap();
             let path = folder.path().join("a.json");
-            let put = |value: &Value| write(&path, fs::metadata(&path).ok(), &Body::of_json(value, &[]).unwrap(), Access::default(), CARE).unwrap();
+            let put = |value: &Value| write(&path, fs::metadata(&path).ok(), &Body::of_json(value, &[]).unwrap(), None, Access::default(), CARE).unwrap();
             prop_assert_eq!(put(&value), Touched::Content);
             prop_assert_eq!(put(&json::parse(json::indented(&reordered(&value)).as_bytes()).unwrap()), Touched::Nothing);
             prop_assert_eq!(fs::read_to_string(&path).unwrap(), json::one_line(&value));
@@ -208,7 +223,7 @@ mod tests {
         let path = folder.path().join("a");
         let body = |text: &'static str| Body::Bytes(text.as_bytes().into());
         let access = |mode| Access { mode: Some(mode), ..Access::default() };
-        write(&path, None, &body("one"), access(0o640), CARE).unwrap();
+        write(&path, None, &body("one"), None, access(0o640), CARE).unwrap();
         let said = |text, mode| difference(&path, &body(text), access(mode)).unwrap();
         assert_eq!(said("one", 0o640), None);
         assert!(said("two", 0o640).unwrap().contains("content"));

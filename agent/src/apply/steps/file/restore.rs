@@ -10,7 +10,8 @@ use super::access::{Access, Rights};
 use super::regular::{self, Care};
 use super::{Body, body_of, gets_backup, link, setting};
 use crate::apply::origins::Origins;
-use crate::apply::snapshot::{self, PathState};
+use crate::apply::path_state;
+use crate::apply::path_state::PathState;
 use crate::apply::steps::Context;
 use crate::host::path_text;
 use crate::spec::config::{Content, File};
@@ -41,7 +42,7 @@ pub fn content(
 ) -> Result<()> {
     let Left { path, state, is_intact, .. } = *left;
     ensure!(!matches!(file.content, Content::Link(_)), EDITED);
-    ensure!(is_intact || matches!(state.content, snapshot::Content::Sha256(_)), PERHAPS_EDITED);
+    ensure!(is_intact || matches!(state.content, path_state::Content::Sha256(_)), PERHAPS_EDITED);
     let (body, fetched) = body_of(file, &context.secrets.values(&file.secrets)?, context)?;
     let is_same_download = left.origins.has_same_download(Action::File(file), &fetched);
     if setting::is_setting(path) {
@@ -60,8 +61,8 @@ pub fn content(
     let is_same = match (&state.content, &body) {
         // The file may date from metadata that had the same keys in another order.
         (_, Body::Json(_)) if is_intact => true,
-        (snapshot::Content::Sha256(_), _) => body.hash()? == state.content,
-        (snapshot::Content::Stamp(size, ..), Body::Downloaded(new)) if new.size != *size => false,
+        (path_state::Content::Sha256(_), _) => body.hash()? == state.content,
+        (path_state::Content::Stamp(size, ..), Body::Downloaded(new)) if new.size != *size => false,
         _ => is_same_download.context(UNKNOWN_DOWNLOAD)?,
     };
     match file.content {
@@ -89,7 +90,7 @@ pub fn content(
     };
     let care =
         Care { verify: file.verify.as_ref(), backup: gets_backup(file, context), flush_new: true };
-    regular::write(path, existing, &body, access, care).map(drop)
+    regular::write(path, existing, &body, None, access, care).map(drop)
 }
 
 /// `file` is the step that wrote it, unless an archive brought it.
@@ -121,8 +122,8 @@ pub fn link(
 pub fn rights(path: &Path, state: &PathState) -> Result<()> {
     let PathState { uid, gid, mode, .. } = *state;
     match state.content {
-        snapshot::Content::Link(_) => lchown(path, Some(uid), Some(gid)),
-        snapshot::Content::Special => bail!("a pipe or a device is not repaired"),
+        path_state::Content::Link(_) => lchown(path, Some(uid), Some(gid)),
+        path_state::Content::Special => bail!("a pipe or a device is not repaired"),
         _ => regular::adjust(path, Rights { uid, gid, mode }),
     }
     .context("could not set its owner and mode")

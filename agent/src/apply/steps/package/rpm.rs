@@ -126,7 +126,9 @@ fn obtain<'a>(
 ) -> Result<Option<RpmFile<'a>>> {
     let (location, download) = match origin {
         Origin::Local(path) => {
-            read.paths.extend(std::path::absolute(path).ok().filter(|path| path.is_file()));
+            if path.is_file() {
+                read.note_path(path)?;
+            }
             (path.into(), None)
         }
         Origin::Remote(remote) => match download(remote, context) {

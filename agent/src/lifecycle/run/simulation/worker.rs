@@ -17,6 +17,7 @@ use crate::apply::image::services::ServiceState;
 use crate::apply::image::skip::Skipped;
 use crate::apply::snapshot::Snapshot;
 use crate::apply::steps::{Applied, Effect};
+use crate::host::packed_list::PackedList;
 use crate::lifecycle::journal::{Fetched, Progress, Record, TeardownCommand};
 use crate::lifecycle::run::protocol::{Job, Line, Message, Past, Task};
 use crate::lifecycle::run::worker::recorder::{self, Workplace};
@@ -247,7 +248,7 @@ impl Workplace for Worker<'_, '_> {
         Ok(Skipped::default())
     }
 
-    fn runner(&self, _: &[&Step]) -> Box<dyn StepRunner + '_> {
+    fn runner<'s>(&'s self, _: &[&'s Step]) -> Box<dyn StepRunner + 's> {
         Box::new(self)
     }
 
@@ -267,7 +268,7 @@ impl Workplace for Worker<'_, '_> {
     }
 
     /// The agent holds that every step is done, so this is where that is put to the test.
-    fn observe(&self, steps: &[&Step], _: &BTreeSet<String>) -> Snapshot {
+    fn observe(&self, steps: &[&Step], _: &PackedList) -> Snapshot {
         let mut truth = self.process.world.truth();
         for step in steps {
             let (host, release) = (&truth.host, Some(self.release));

@@ -16,6 +16,7 @@ use crate::apply::image::services::ServiceState;
 use crate::apply::image::skip::Skipped;
 use crate::apply::snapshot::Snapshot;
 use crate::apply::steps::{Applied, Effect};
+use crate::host::packed_list::PackedList;
 use crate::host::paths;
 use crate::lifecycle::journal::{
     FoundService, PendingTeardown, Progress, Record, SecretFile, TeardownCommand,
@@ -32,13 +33,13 @@ const MOST_STARTS: u32 = 3;
 pub trait Workplace: Sync {
     fn baked(&self, plan: &Plan) -> Result<Skipped>;
     /// `pending` are the steps that it will be given.
-    fn runner(&self, pending: &[&Step]) -> Box<dyn StepRunner + '_>;
+    fn runner<'s>(&'s self, pending: &[&'s Step]) -> Box<dyn StepRunner + 's>;
     /// Notes what a repair will need to know of a step that has just ended.
     fn witness(&self, action: Action, applied: &Applied);
     fn tear_down(&self, command: TeardownCommand) -> Result<Effect>;
     fn has(&self, path: &str) -> bool;
     fn flush(&self) -> Result<()>;
-    fn observe(&self, steps: &[&Step], archive_paths: &BTreeSet<String>) -> Snapshot;
+    fn observe(&self, steps: &[&Step], archive_paths: &PackedList) -> Snapshot;
     /// Keeps what these entries will replace. What is kept already stays as it is.
     fn keep(&self, files: &[&File]) -> Result<()>;
     /// Undoes all that was kept, of archives too.
@@ -74,9 +75,9 @@ struct Tally {
     /// The configs whose files have been kept.
     kept_configs: BTreeSet<String>,
     left_configs: BTreeSet<usize>,
-    archive_paths: BTreeSet<String>,
+    archive_paths: PackedList,
     /// The finished steps that wrote where a reboot empties, with their paths, while any of those is there.
-    volatile: Vec<(StepId, Vec<String>)>,
+    volatile: Vec<(StepId, PackedList)>,
 }
 
 impl Tally {
@@ -121,7 +122,8 @@ pub fn apply(
         return Err(failure.into());
     }
     let own: Vec<&Step> = plan.steps().filter(|step| !past.spares(&step.id)).collect();
-    let archive_paths = if past.is_rotation() { &BTreeSet::new() } else { &tally.archive_paths };
+    let archive_paths =
+        if past.is_rotation() { &PackedList::default() } else { &tally.archive_paths };
     recorder.record(Record::Observed { snapshot: host.observe(&own, archive_paths).into() });
     Ok(true)
 }
@@ -147,7 +149,7 @@ impl<'a> Recorder<'a> {
         let baked = skipped.steps.iter().cloned().collect();
         let baked_services = past.baked_services.iter().chain(&skipped.services).cloned().collect();
         if !skipped.steps.is_empty() || !skipped.services.is_empty() {
-            tally.archive_paths.extend(skipped.archive_paths.iter().cloned());
+            tally.archive_paths.extend(skipped.archive_paths.iter());
             line.tell(Message::Record(Record::Baked {
                 steps: skipped.steps,
                 paths: skipped.archive_paths,
@@ -170,7 +172,7 @@ impl<'a> Recorder<'a> {
                 continue;
             }
             let paths = volatile_paths(step, &tally.archive_paths);
-            if paths.iter().any(|path| host.has(path)) {
+            if paths.iter().any(|path| host.has(&path)) {
                 tally.volatile.push((step.id.clone(), paths));
             } else if !paths.is_empty() {
                 recorder.lost.insert(&step.id);
@@ -352,8 +354,8 @@ impl Observer for Recorder<'_> {
             }
         };
         tally.has_unflushed_changes |= matches!(applied.effect, Effect::Changed | Effect::Ignored);
-        let paths: Vec<String> = applied.path_texts().collect();
-        tally.archive_paths.extend(paths.iter().cloned());
+        let paths = applied.paths.clone();
+        tally.archive_paths.extend(paths.iter());
         let volatile = volatile_paths(step, &paths);
         if !volatile.is_empty() {
             tally.volatile.push((step.id.clone(), volatile));
@@ -367,7 +369,7 @@ impl Observer for Recorder<'_> {
         self.record(Record::Finished { step: step.id.clone(), effect, seconds, changes, paths });
         if matches!(step.action, Action::Command(_)) {
             let is_gone =
-                |(_, paths): &mut (_, Vec<String>)| !paths.iter().any(|it| self.host.has(it));
+                |(_, paths): &mut (_, PackedList)| !paths.iter().any(|it| self.host.has(&it));
             for (step, _) in tally.volatile.extract_if(.., is_gone) {
                 self.record(Record::Removed { step });
             }
@@ -390,15 +392,17 @@ fn triggers<'a>(config: &'a PlannedConfig) -> impl Iterator<Item = &'a Change> {
 }
 
 /// What the step has written to folders that a reboot empties. An archive's are among `unpacked`.
-fn volatile_paths<'a>(step: &Step, unpacked: impl IntoIterator<Item = &'a String>) -> Vec<String> {
+fn volatile_paths(step: &Step, unpacked: &PackedList) -> PackedList {
     match step.action {
-        Action::File(file) if paths::is_emptied_at_boot(&file.path) => vec![file.path.clone()],
+        Action::File(file) if paths::is_emptied_at_boot(&file.path) => {
+            PackedList::from_iter([file.path.clone()])
+        }
         Action::Source(source) if paths::is_emptied_at_boot(&source.directory) => {
             let folder = Path::new(&source.directory);
             let is_inside =
-                |path: &&String| Path::new(path).parent().is_some_and(|it| it.starts_with(folder));
-            unpacked.into_iter().filter(is_inside).cloned().collect()
+                |path: &String| Path::new(path).parent().is_some_and(|it| it.starts_with(folder));
+            unpacked.iter().filter(is_inside).collect()
         }
-        _ => Vec::new(),
+        _ => PackedList::default(),
     }
 }

@@ -1,7 +1,6 @@
 //! The real host, as a worker sees it.
 
-use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -17,6 +16,7 @@ use crate::apply::steps::{
     self, Applied, BeforeWrite, Context, Effect, Inspection, SecretSupply, file, service,
 };
 use crate::cloud::download::Downloader;
+use crate::host::packed_list::PackedList;
 use crate::host::systemd::Unit;
 use crate::host::{flush, process_tree, systemd};
 use crate::lifecycle::journal::TeardownCommand;
@@ -39,8 +39,8 @@ impl<'a> ThisHost<'a> {
         kept: Option<&'a Kept>,
         work: impl FnOnce(&ThisHost) -> T,
     ) -> T {
-        let before_write = |paths: &[&Path]| match kept {
-            Some(kept) => kept.keep(paths.iter().map(|path| (*path, Stake::Entry))),
+        let before_write = |paths: &mut dyn Iterator<Item = PathBuf>| match kept {
+            Some(kept) => kept.keep(paths.map(|path| (path, Stake::Entry))),
             None => Ok(()),
         };
         let before_write = Some(&before_write as &BeforeWrite);
@@ -54,8 +54,8 @@ impl Workplace for ThisHost<'_> {
         skip::decide(plan, &self.context).inspect(|it| self.witness.note_versions(&it.downloads))
     }
 
-    fn runner(&self, pending: &[&Step]) -> Box<dyn StepRunner + '_> {
-        Box::new(OnHost::new(&self.context, pending.iter().copied()))
+    fn runner<'s>(&'s self, pending: &[&'s Step]) -> Box<dyn StepRunner + 's> {
+        Box::new(OnHost::new(&self.context, pending))
     }
 
     fn witness(&self, action: Action, applied: &Applied) {
@@ -74,14 +74,13 @@ impl Workplace for ThisHost<'_> {
         flush::local_disks()
     }
 
-    fn observe(&self, steps: &[&Step], archive_paths: &BTreeSet<String>) -> Snapshot {
+    fn observe(&self, steps: &[&Step], archive_paths: &PackedList) -> Snapshot {
         let snapshot = Snapshot::take(steps, archive_paths, true);
         Snapshot { origins: self.witness.origins(steps, &snapshot), ..snapshot }
     }
 
     fn keep(&self, files: &[&File]) -> Result<()> {
         let stakes: Vec<_> = files.iter().flat_map(|it| file::stakes(it, &self.context)).collect();
-        let stakes = stakes.iter().map(|(path, stake)| (path.as_path(), *stake));
         self.kept.map_or(Ok(()), |kept| kept.keep(stakes))
     }
 
