@@ -10,6 +10,8 @@ from pathlib import Path
 from crates import Crate, linked_crates, output
 
 LICENSE_FILE = re.compile(r"(un)?licen[cs]e|copying|copyright|notice", re.IGNORECASE)
+# The GPL covers only xz's programs, which are not linked in. zstd offers it beside the BSD licence, which is chosen.
+NOT_APPLICABLE = re.compile(r"xz/COPYING\.L?GPL.*|zstd/COPYING")
 RULE = "=" * 100
 
 INTRODUCTION = """\
@@ -72,8 +74,9 @@ def rust_library() -> Work:
 
 def crate_work(crate: Crate) -> Work:
     """Subfolders count too: that is where a crate such as aws-lc-sys keeps the C library that it bundles."""
-    paths = [path for path in crate.folder.rglob("*") if LICENSE_FILE.match(path.name) and path.suffix != ".rs"]
-    texts = {str(path.relative_to(crate.folder)): read(path) for path in sorted(paths) if path.is_file()}
+    paths = [path for path in crate.folder.rglob("*") if LICENSE_FILE.match(path.name) and path.is_file()]
+    names = [str(path.relative_to(crate.folder)) for path in sorted(paths) if path.suffix not in (".rs", ".sh")]
+    texts = {name: read(crate.folder / name) for name in names if not NOT_APPLICABLE.fullmatch(name)}
     if not texts:
         sys.exit(f"{crate.name} {crate.version} comes with no licence file, so there is no notice to pass on")
     source = f"Source: https://crates.io/crates/{crate.name}/{crate.version}"

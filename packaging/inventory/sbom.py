@@ -62,10 +62,29 @@ def rust_library(binary: Path) -> Json:
 
 
 def aws_lc(wrapper: Crate) -> Json:
-    """The C library inside the crate aws-lc-sys has a version, and advisories, of its own."""
     header = wrapper.folder / "aws-lc/include/openssl/base.h"
     version = find(r'define AWSLC_VERSION_NUMBER_STRING "(.+)"', header.read_text(), f"a version in {header}")
     return component("aws-lc", version, f"pkg:github/aws/aws-lc@v{version}", wrapper.license)
+
+
+def version_in(header: Path, prefix: str, parts: list[str]) -> str:
+    text = header.read_text()
+    return ".".join(find(rf"define {prefix}_{part} +(\d+)", text, f"a version in {header}") for part in parts)
+
+
+def xz(wrapper: Crate) -> Json:
+    header = wrapper.folder / "xz/src/liblzma/api/lzma/version.h"
+    version = version_in(header, "LZMA_VERSION", ["MAJOR", "MINOR", "PATCH"])
+    return component("xz", version, f"pkg:github/tukaani-project/xz@v{version}", "0BSD")
+
+
+def zstd(wrapper: Crate) -> Json:
+    version = version_in(wrapper.folder / "zstd/lib/zstd.h", "ZSTD_VERSION", ["MAJOR", "MINOR", "RELEASE"])
+    return component("libzstd", version, f"pkg:github/facebook/zstd@v{version}", "BSD-3-Clause")
+
+
+# The C library inside each of these crates has a version, and advisories, of its own.
+BUNDLED_IN = {"aws-lc-sys": aws_lc, "liblzma-sys": xz, "zstd-sys": zstd}
 
 
 def sbom(arch: str, binary: Path, commit: str, date: datetime) -> Json:
@@ -76,9 +95,10 @@ def sbom(arch: str, binary: Path, commit: str, date: datetime) -> Json:
         system_library(arch, "libgcc_eh.a", r"gcc-\d+", "GPL-3.0-or-later WITH GCC-exception-3.1"),
     ]
     agent.needs.update(library["purl"] for library in toolchain)
-    wrapper = next(crate for crate in crates if crate.name == "aws-lc-sys")
-    bundled = aws_lc(wrapper)
-    wrapper.needs.add(bundled["purl"])
+    bundled = []
+    for wrapper in (crate for crate in crates if crate.name in BUNDLED_IN):
+        bundled.append(BUNDLED_IN[wrapper.name](wrapper))
+        wrapper.needs.add(bundled[-1]["purl"])
 
     sha256 = hashlib.sha256(binary.read_bytes()).hexdigest()
     subject = component(agent.name, agent.version, agent.purl, agent.license, sha256) | {
@@ -93,7 +113,7 @@ def sbom(arch: str, binary: Path, commit: str, date: datetime) -> Json:
         "serialNumber": uuid.uuid5(uuid.NAMESPACE_URL, f"{agent.purl}?checksum=sha256:{sha256}").urn,
         "version": 1,
         "metadata": {"timestamp": date.strftime("%Y-%m-%dT%H:%M:%SZ"), "component": subject},
-        "components": [*toolchain, bundled, *libraries],
+        "components": [*toolchain, *bundled, *libraries],
         "dependencies": [{"ref": crate.purl, "dependsOn": sorted(crate.needs)} for crate in [agent, *crates]],
     }
 

@@ -18,7 +18,7 @@ files() { init_block "$1" '{config: {files: each("/srv/out/\(.)"; {content: "x"}
 applied() { $AGENT run --metadata /tmp/input.json --no-signal > /dev/null; }
 archive() {
     mkdir /tmp/tree
-    (cd /tmp/tree && seq --format 'member-%06g.html' "$1" | xargs touch)
+    (cd /tmp/tree && seq --format 'member-%06.0f.html' "$1" | xargs touch)
     tar -C /tmp/tree -cf /tmp/tree.tar .
 }
 CONFIGS='each("c\(.)"; {files: {"/srv/out/\(.)": {content: "x"}}})'
@@ -33,6 +33,19 @@ job_bake-20-configs-after-archive() {
     archive 2000
     init_block "$1" "$CONFIGS"' | . + {a: {sources: {"/srv/app": "/tmp/tree.tar"}}} | . + {configSets: {default: keys}}'
     used 0 bake /tmp/input.json
+}
+
+unpack() {
+    archive "$1" && init_block 0 '{config: {sources: {"/srv/app": "/tmp/tree.tar"}}}'
+    used 0 "${@:2}"
+}
+
+job_init-2000-members() {
+    unpack "$1" init /tmp/input.json
+}
+
+job_run-2000-members() {
+    unpack "$1" run --metadata /tmp/input.json --no-signal
 }
 
 job_check-200-drifted-files() {

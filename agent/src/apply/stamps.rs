@@ -85,10 +85,9 @@ mod tests {
         assert!(kept.iter().all(|(path, state)| stamps.add(path, state)));
         assert!(!stamps.add("/a/c", &state(Content::Link("b".into()))));
         let json = serde_json::to_string(&stamps).unwrap();
-        assert_eq!(json, r#"{"paths":["/a","2 /b"],"states":["0 416 1 2","7  -1 7 5"]}"#);
         let read = |json: &str| serde_json::from_str::<Stamps>(json);
         assert_eq!(Vec::from_iter(read(&json).unwrap().iter()), kept);
         assert!(read(&json.replace("-1 7", "-1")).is_err());
-        assert!(read(&json.replace(r#","2 /b""#, "")).is_err());
+        assert!(read(r#"{"paths": ["/a", "/b"], "states": ["416 1 2"]}"#).is_err());
     }
 }

@@ -1,11 +1,16 @@
 //! A long list of texts that begin alike, such as the paths of an archive, in little memory.
 //!
 //! Each text is kept as the number of bytes that it shares with the one before, and its rest.
-//! In JSON that is `"12 rest"`. An absolute path may also stand there whole.
+//! In JSON the numbers are one string and the rests another, since serde takes memory for each item
+//! of an array while it looks for a record's tag. A short list is an array of whole texts.
 
-use std::fmt;
+use std::borrow::Cow;
+use std::fmt::Write;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+/// So that people can read an ordinary journal.
+const MOST_WRITTEN_WHOLE: usize = 16;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct PackedList {
@@ -72,52 +77,59 @@ impl FromIterator<String> for PackedList {
     }
 }
 
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum Written<'a> {
+    Packed {
+        #[serde(borrow)]
+        lengths: Cow<'a, str>,
+        #[serde(borrow)]
+        rests: Cow<'a, str>,
+    },
+    Whole(Vec<String>),
+}
+
 impl Serialize for PackedList {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        to.collect_seq(self.packed().map(|(shared, rest)| match shared {
-            0 if rest.starts_with('/') => rest.to_owned(),
-            _ => format!("{shared} {rest}"),
-        }))
+        if self.len() <= MOST_WRITTEN_WHOLE {
+            return to.collect_seq(self.iter());
+        }
+        let mut lengths = String::new();
+        for (shared, rest) in &self.lengths {
+            let _ = write!(lengths, "{shared}+{rest} ");
+        }
+        Written::Packed { lengths: lengths.trim_end().into(), rests: self.rests.as_str().into() }
+            .serialize(to)
     }
 }
 
 impl<'de> Deserialize<'de> for PackedList {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_seq(Reader)
+        match Written::deserialize(from)? {
+            Written::Whole(texts) => Ok(Self::from_iter(texts)),
+            Written::Packed { lengths, rests } => {
+                parse(&lengths, &rests).ok_or_else(|| de::Error::custom("a damaged list"))
+            }
+        }
     }
 }
 
-/// Takes the items one by one, since a `Vec` of them all is what this list is there to avoid.
-struct Reader;
-
-impl<'de> de::Visitor<'de> for Reader {
-    type Value = PackedList;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a list of texts")
+fn parse(lengths: &str, mut rests: &str) -> Option<PackedList> {
+    let mut list = PackedList::default();
+    for pair in lengths.split_whitespace() {
+        let (shared, length) = pair.split_once('+')?;
+        let shared = shared.parse().ok().filter(|shared| list.last.is_char_boundary(*shared))?;
+        let rest;
+        (rest, rests) = rests.split_at_checked(length.parse().ok()?)?;
+        list.push_rest(shared, rest);
     }
-
-    fn visit_seq<A: de::SeqAccess<'de>>(self, mut items: A) -> Result<PackedList, A::Error> {
-        let mut list = PackedList::default();
-        while let Some(item) = items.next_element::<String>()? {
-            if item.starts_with('/') {
-                list.push(&item);
-                continue;
-            }
-            let (shared, rest) = item
-                .split_once(' ')
-                .and_then(|(shared, rest)| Some((shared.parse().ok()?, rest)))
-                .filter(|(shared, _)| list.last.is_char_boundary(*shared))
-                .ok_or_else(|| de::Error::custom("a damaged item of a list"))?;
-            list.push_rest(shared, rest);
-        }
-        Ok(list)
-    }
+    rests.is_empty().then_some(list)
 }
 
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
+    use serde_json::json;
 
     use super::*;
 
@@ -127,9 +139,14 @@ mod tests {
 
     #[test]
     fn whole_paths_are_read_and_damage_is_refused() {
-        assert_eq!(read(r#"["/a/b", "/a/c", "3 d e"]"#).unwrap(), ["/a/b", "/a/c", "/a/d e"]);
-        for damaged in [r#"["1 a"]"#, r#"["/é", "2 a"]"#, r#"["a b"]"#, r#"[""]"#] {
-            assert_eq!(read(damaged), None, "{damaged}");
+        let packed =
+            |lengths, rests| read(&json!({"lengths": lengths, "rests": rests}).to_string());
+        assert_eq!(read(r#"["/a/b", "/a/c"]"#).unwrap(), ["/a/b", "/a/c"]);
+        assert_eq!(packed("0+4 3+1", "/a/bc").unwrap(), ["/a/b", "/a/c"]);
+        for (lengths, rests) in
+            [("1+1", "a"), ("0+2 1+1", "éa"), ("0+1", "é"), ("0+2", "a"), ("0+1", "ab"), ("1", "a")]
+        {
+            assert_eq!(packed(lengths, rests), None, "{lengths} {rests}");
         }
     }
 
@@ -137,7 +154,7 @@ mod tests {
         #![proptest_config(crate::spec::json::tests::seeded())]
 
         #[test]
-        fn any_texts_come_back(texts in prop::collection::vec("[/1 éè\0]{0,5}", 0..8)) {
+        fn any_texts_come_back(texts in prop::collection::vec("[/1 éè\0]{0,5}", 0..40)) {
             let list = PackedList::from_iter(texts.clone());
             prop_assert_eq!(&Vec::from_iter(list.iter()), &texts);
             prop_assert_eq!(read(&serde_json::to_string(&list).unwrap()).unwrap(), texts);

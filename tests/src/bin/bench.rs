@@ -1,15 +1,16 @@
 //! Times typical jobs on throw-away hosts. `tests/bench/run` builds and runs it.
 //!
 //! Each argument is a folder with `cfn-agent`, or with `cfn-init` and `cfn-signal`. The first is
-//! measured, and each of the others is compared with it.
+//! measured. Each of the others is compared with it, and so are the plain tools that a job names.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 use cfn_agent_tests::host::Host;
 
-const JOBS: &str = include_str!("../../bench/jobs.sh");
+const JOBS: &str =
+    concat!(include_str!("../../bench/application.sh"), include_str!("../../bench/jobs.sh"));
 const REPEATS: usize = 5;
 
 struct Measured {
@@ -19,47 +20,58 @@ struct Measured {
 
 fn main() -> Result<()> {
     let folders: Vec<PathBuf> = std::env::args_os().skip(1).map(PathBuf::from).collect();
-    ensure!(!folders.is_empty(), "usage: bench FOLDER [FOLDER_TO_COMPARE...]");
+    let [ours, others @ ..] = &folders[..] else {
+        bail!("usage: bench FOLDER [FOLDER_TO_COMPARE...]")
+    };
     let wanted = std::env::var("JOB").unwrap_or_default();
     let names = JOBS.lines().filter_map(|line| line.strip_prefix("job_")?.strip_suffix("() {"));
-    println!(
-        "{:<20} {}",
-        "job",
-        folders.iter().map(|folder| format!("{:<31}", folder.display())).collect::<String>()
-    );
     for job in names.filter(|job| job.contains(&wanted)) {
-        let results: Vec<Measured> = folders
-            .iter()
-            .map(|folder| {
-                measure(job, folder).with_context(|| format!("{job} with {}", folder.display()))
-            })
-            .collect::<Result<_>>()?;
-        let cell = |Measured { seconds, megabytes }: &Measured| {
-            format!(
-                "{seconds:>7.3} s {megabytes:>6.1} MB {:>6.1}x    ",
-                seconds / results[0].seconds
-            )
+        let host = Host::start()?;
+        install(&host, ours)?;
+        host.shell(&format!("{JOBS}\nprepare {job}"))?;
+        let own = median(&host, "measure").with_context(|| format!("the job {job} failed"))?;
+        println!("{job:<20} {:>7.3} s {:>6.1} MB", own.seconds, own.megabytes);
+        let compare = |name: &str, Measured { seconds, megabytes }| {
+            let times = seconds / own.seconds;
+            println!("{:<20} {seconds:>7.3} s {megabytes:>6.1} MB {times:>6.2}x  {name}", "");
         };
-        println!("{job:<20} {}", results.iter().map(cell).collect::<String>());
+        if host.read("/run/test/plain-command").is_ok() {
+            compare("plain tools", median(&host, "measure plain-")?);
+        }
+        for folder in others {
+            install(&host, folder)?;
+            let name = folder.display().to_string();
+            match median(&host, "measure") {
+                Ok(measured) => compare(&name, measured),
+                // The original cannot read every format.
+                Err(error) => println!("{:<20} {name} fails: {}", "", last_line(&error)),
+            }
+        }
+    }
+    Ok(())
+}
+
+fn last_line(error: &anyhow::Error) -> String {
+    error.to_string().lines().last().unwrap_or_default().to_owned()
+}
+
+fn install(host: &Host, folder: &Path) -> Result<()> {
+    for tool in ["cfn-init", "cfn-signal"] {
+        let program = fs::read(folder.join(tool))
+            .or_else(|_| fs::read(folder.join("cfn-agent")))
+            .with_context(|| format!("{} has no tools", folder.display()))?;
+        host.write(&format!("/opt/measured/{tool}"), &program)?;
     }
     Ok(())
 }
 
 /// The run with the median time.
-fn measure(job: &str, folder: &Path) -> Result<Measured> {
-    let host = Host::start()?;
-    for tool in ["cfn-init", "cfn-signal"] {
-        let program = fs::read(folder.join(tool))
-            .or_else(|_| fs::read(folder.join("cfn-agent")))
-            .context("the folder has no tools")?;
-        host.write(&format!("/opt/measured/{tool}"), &program)?;
-    }
-    host.shell(&format!("{JOBS}\nprepare {job}"))?;
+fn median(host: &Host, command: &str) -> Result<Measured> {
     let once = || {
-        let printed = host.shell(&format!("{JOBS}\nmeasure"))?;
+        let printed = host.shell(&format!("{JOBS}\n{command}"))?;
         let numbers: Vec<f64> =
             printed.split_whitespace().map_while(|word| word.parse().ok()).collect();
-        let [began, ended, kilobytes] = numbers[..] else { anyhow::bail!("{printed}") };
+        let [began, ended, kilobytes] = numbers[..] else { bail!("{printed}") };
         Ok(Measured { seconds: ended - began, megabytes: kilobytes / 1024.0 })
     };
     let mut runs: Vec<Measured> =

@@ -143,7 +143,7 @@ impl Folder {
         })
     }
 
-    fn optional(&self, name: &str, default: &str) -> Option<String> {
+    pub fn optional(&self, name: &str, default: &str) -> Option<String> {
         Some(self.setting(name, default)).filter(|value| !value.is_empty())
     }
 

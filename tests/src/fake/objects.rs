@@ -51,7 +51,11 @@ pub fn s3(exchange: &mut Exchange) -> io::Result<()> {
             return exchange.reply(Response::new(200, ""));
         }
         (None, Some(path)) if path.is_file() => {
-            return send_file(exchange, &path, Response::new(200, "").with("Server", "AmazonS3"));
+            let mut response = Response::new(200, "").with("Server", "AmazonS3");
+            if let Some(encryption) = folder.optional("encryption", "") {
+                response = response.with("x-amz-server-side-encryption", encryption);
+            }
+            return send_file(exchange, &path, response);
         }
         (None, _) => Refusal::new(404, "NoSuchKey", "The specified key does not exist."),
     };

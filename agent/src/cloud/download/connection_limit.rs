@@ -1,4 +1,4 @@
-//! How many connections may carry large bodies at once. Each comes to hold about half a megabyte of
+//! How many connections may carry large bodies at once. Each comes to hold about a megabyte of
 //! buffers, so these limits bound the process's memory.
 
 use std::sync::atomic::{AtomicUsize, Ordering};

@@ -19,7 +19,7 @@ const UNKNOWN_LENGTH: u64 = 64 << 20;
 const TURN_POLL: Duration = Duration::from_millis(50);
 
 /// Connections that fetch ranges, besides each download's first.
-const RANGE_CONNECTIONS: usize = 19;
+const RANGE_CONNECTIONS: usize = 15;
 const LARGE_PREFETCHES: usize = 3;
 
 #[derive(Debug)]

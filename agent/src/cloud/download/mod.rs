@@ -1,6 +1,5 @@
 //! Downloads for `files`, `sources` and `rpm`. Nothing that is fetched has a name on disk.
 
-mod connection_count;
 mod connection_limit;
 mod disk_quota;
 mod job;

@@ -5,11 +5,11 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::Scope;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 
-use super::connection_count::{self, ConnectionCount};
+use super::connection_limit::ConnectionLimit;
 use super::job::Job;
 use super::opener::{Opened, Opener, SILENCE};
 use super::progress::Progress;
@@ -20,6 +20,9 @@ use crate::cloud::http::{self, Attempt, AttemptError, Response, Retries, Retry, 
 /// Below this, more connections cost more than they bring.
 pub const SPLIT_FROM: u64 = 8 << 20;
 const PART_SIZES: Range<u64> = (4 << 20)..(8 << 20);
+const CONNECTIONS: usize = 8;
+/// S3 is made for many connections. Another server may refuse them, or hold them against us.
+const S3_CONNECTIONS: usize = 16;
 /// For a download that no step is waiting for yet; the step will start it again.
 const PREFETCH_RETRY_LIMIT: Duration = Duration::from_secs(20);
 
@@ -32,7 +35,8 @@ pub struct Parts<'a> {
     length: Option<u64>,
     part_size: u64,
     next_part: AtomicU64,
-    connections: ConnectionCount,
+    /// Besides the first.
+    connections: ConnectionLimit,
     progress: Progress,
     failure: Mutex<Option<AttemptError>>,
 }
@@ -49,10 +53,11 @@ impl<'a> Parts<'a> {
         let takes_ranges =
             head.response.header("accept-ranges") == Some("bytes") && length.is_some();
         let etag = head.strong_etag().filter(|_| takes_ranges).map(str::to_owned);
+        let connections = if head.from_s3 { S3_CONNECTIONS } else { CONNECTIONS };
         let part_size = match length {
-            Some(length) if may_split && etag.is_some() && length >= SPLIT_FROM => length
-                .div_ceil(connection_count::FIRST as u64)
-                .clamp(PART_SIZES.start, PART_SIZES.end),
+            Some(length) if may_split && etag.is_some() && length >= SPLIT_FROM => {
+                length.div_ceil(connections as u64).clamp(PART_SIZES.start, PART_SIZES.end)
+            }
             _ => u64::MAX,
         };
         let (next_part, progress) = (AtomicU64::new(1), Progress::new(length));
@@ -64,8 +69,7 @@ impl<'a> Parts<'a> {
             length,
             part_size,
             next_part,
-            // S3 is made for many connections. Another server may refuse them, or hold them against us.
-            connections: ConnectionCount::new(head.from_s3),
+            connections: ConnectionLimit::new(connections - 1),
             progress,
             failure: Mutex::default(),
         }
@@ -90,31 +94,26 @@ impl<'a> Parts<'a> {
             }
             self.add_connections(scope);
             let range = start..start.saturating_add(self.part_size).min(length);
-            // The first reply is there already, which would make its part look faster than any other.
-            let (size, began) = (range.end - start, open.is_none().then(Instant::now));
+            self.spool.wait_for_hasher(start);
             if let Err(failure) = self.copy_part(range, open.take()) {
                 if self.spool.finish(End::Abandoned) {
                     *self.failure.lock().unwrap_or_else(PoisonError::into_inner) = Some(failure);
                 }
                 return;
             }
-            if let Some(began) = began {
-                self.connections.note_speed(size as f64 / began.elapsed().as_secs_f64());
-            }
         }
     }
 
-    /// More may be wanted since the last part, or have come free from another download.
+    /// Some may have come free from another download since the last part.
     fn add_connections<'s>(&'s self, scope: &'s Scope<'s, '_>) {
         let count = self.length.map_or(1, |length| length.div_ceil(self.part_size));
         for _ in self.next_part.load(Ordering::SeqCst)..count {
-            let Some(slot) = self.job.limits.ranges.take() else { break };
-            if !self.connections.add() {
+            let Some(slots) = self.connections.take().zip(self.job.limits.ranges.take()) else {
                 break;
-            }
+            };
             let _ = std::thread::Builder::new().spawn_scoped(scope, move || {
                 self.work(scope, None);
-                drop(slot);
+                drop(slots);
             });
         }
     }

@@ -9,6 +9,12 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result};
 
+/// How far the parts may run ahead of a hasher that has work. Any further, and they would only take
+/// its core, and push what it has yet to read out of the page cache.
+const LONGEST_LEAD: u64 = 160 << 20;
+/// Waking the parts for each of the hasher's reads would cost more than the reads.
+const HASHED_AT_ONCE: u64 = 4 << 20;
+
 /// The nearest folder above `path` that exists, or `path` itself if it is one.
 pub fn nearest_folder(path: &Path) -> &Path {
     path.ancestors().find(|ancestor| ancestor.is_dir()).unwrap_or(Path::new("."))
@@ -34,6 +40,7 @@ pub struct Spool {
     pub file: File,
     extent: Mutex<Extent>,
     grown: Condvar,
+    hasher_moved: Condvar,
     /// Linux lets one thread at a time write to a file, and has the others spin meanwhile. Here they sleep.
     turn: Mutex<()>,
 }
@@ -45,7 +52,15 @@ struct Extent {
     /// The runs of bytes beyond it, each by its end, with its start.
     islands: BTreeMap<u64, u64>,
     written: u64,
+    /// How far a hasher has read, while there is one.
+    hashed: Option<u64>,
     end: Option<End>,
+}
+
+impl Extent {
+    fn holds_back(&self, start: u64) -> bool {
+        self.hashed.is_some_and(|hashed| hashed < self.ready && hashed + LONGEST_LEAD < start)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -56,8 +71,8 @@ pub enum End {
 
 impl Spool {
     pub fn new(folder: &Path) -> Result<Self> {
-        let (extent, grown, turn) = Default::default();
-        Ok(Self { file: unnamed_file(folder)?, extent, grown, turn })
+        let (extent, grown, hasher_moved, turn) = Default::default();
+        Ok(Self { file: unnamed_file(folder)?, extent, grown, hasher_moved, turn })
     }
 
     fn extent(&self) -> MutexGuard<'_, Extent> {
@@ -109,6 +124,17 @@ impl Spool {
     pub fn reader(&self) -> impl Read + '_ {
         Reader { spool: self, offset: 0 }
     }
+
+    /// As [`Self::reader`], for a reader that goes on to the end without a pause, and may hold parts back.
+    pub fn hasher_reader(&self) -> impl Read + '_ {
+        HasherReader(Reader { spool: self, offset: 0 })
+    }
+
+    /// Holds a part back while it lies far ahead of the hasher. A hasher that waits for a slow part
+    /// holds nothing back.
+    pub fn wait_for_hasher(&self, start: u64) {
+        drop(self.hasher_moved.wait_while(self.extent(), |extent| extent.holds_back(start)));
+    }
 }
 
 pub struct Guard<'a>(&'a Spool);
@@ -144,6 +170,29 @@ impl Read for Reader<'_> {
     }
 }
 
+struct HasherReader<'a>(Reader<'a>);
+
+impl Read for HasherReader<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let before = self.0.offset;
+        let count = self.0.read(buffer)?;
+        let (spool, hashed) = (self.0.spool, self.0.offset);
+        let mut extent = spool.extent();
+        extent.hashed = Some(hashed);
+        if hashed == extent.ready || hashed / HASHED_AT_ONCE != before / HASHED_AT_ONCE {
+            spool.hasher_moved.notify_all();
+        }
+        Ok(count)
+    }
+}
+
+impl Drop for HasherReader<'_> {
+    fn drop(&mut self) {
+        self.0.spool.extent().hashed = None;
+        self.0.spool.hasher_moved.notify_all();
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -160,6 +209,27 @@ mod tests {
             });
             assert!(spool.reader().read_to_end(&mut Vec::new()).is_err());
             assert!(writer.join().is_err());
+        });
+    }
+
+    #[test]
+    fn only_a_hasher_with_work_holds_back_a_part_far_ahead() {
+        let (spool, far) = (Spool::new(&std::env::temp_dir()).unwrap(), 2 * LONGEST_LEAD);
+        let holds_back = |start| spool.extent().holds_back(start);
+        spool.write_at(b"ab", 0).unwrap();
+        assert!(!holds_back(far));
+        let mut hasher = spool.hasher_reader();
+        hasher.read_exact(&mut [0]).unwrap();
+        assert!(holds_back(far) && !holds_back(LONGEST_LEAD));
+        std::thread::scope(|scope| {
+            scope.spawn(|| spool.wait_for_hasher(far));
+            hasher.read_exact(&mut [0]).unwrap();
+        });
+        spool.write_at(b"c", 2).unwrap();
+        assert!(holds_back(far));
+        std::thread::scope(|scope| {
+            scope.spawn(|| spool.wait_for_hasher(far));
+            drop(hasher);
         });
     }
 

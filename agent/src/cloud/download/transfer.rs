@@ -14,7 +14,6 @@ use sha2::{Digest, Sha256};
 use super::job::{Download, Job};
 use super::opener::{Opened, Opener};
 use super::parts::{Parts, SPLIT_FROM};
-
 use super::spool::{Spool, unnamed_file};
 use crate::cloud::Budget;
 use crate::cloud::http::{self, Attempt, AttemptError, Retries, Retry};
@@ -109,7 +108,7 @@ impl Transfer<'_> {
         let parts =
             Parts::new(self.opener, self.job, &spool, &opened, self.bodies < SPLIT_ATTEMPTS);
         self.bodies += 1;
-        let digests = || Digests::of(spool.reader(), md5.is_some(), pin.is_some());
+        let digests = || Digests::of(spool.hasher_reader(), md5.is_some(), pin.is_some());
         let digests = std::thread::scope(|scope| {
             // Dropped before the scope waits for the thread that reads the spool.
             let _guard = guard;

@@ -40,6 +40,15 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
+/// What a compressor that reads its standard input makes of the bytes.
+fn packed_by(command: &str, bytes: &[u8]) -> Vec<u8> {
+    let mut input = tempfile::tempfile().unwrap();
+    input.write_all(bytes).and_then(|()| input.rewind()).unwrap();
+    let output = Command::new("sh").args(["-c", command]).stdin(input).output().unwrap();
+    assert!(output.status.success(), "{command}");
+    output.stdout
+}
+
 fn read(bytes: &[u8], target: &Path) -> Result<Unpacked> {
     let mut file = tempfile::tempfile()?;
     file.write_all(bytes)?;
@@ -106,6 +115,7 @@ fn a_bad_member_changes_nothing() {
         (vec![(FILE, "first/a", "")], "needs a folder"),
         (vec![(FOLDER, "a", ""), (FILE, "a", "")], "is a folder"),
         (vec![(FILE, &long, "")], "too long"),
+        (vec![(FILE, "new/a\0b", "")], "has a zero byte"),
     ] {
         let top = tempfile::tempdir().unwrap();
         let tar = tar_of(&[&[(FILE, "first", "1")], &items[..]].concat());
@@ -129,6 +139,70 @@ fn reads_every_member_of_a_stream_and_checks_its_end() {
     let joined =
         [gzip(&tar[..700]), gzip(&tar[700..]), vec![0; 99], b"signature".to_vec()].concat();
     assert_eq!(unpack(&joined, top.path()).unwrap().len(), 2);
+}
+
+#[test]
+fn every_compressor_is_read_in_all_its_forms_and_its_damage_is_refused() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let text = String::from_iter(std::iter::repeat_with(|| random.lowercase()).take(300_000));
+    let tar = tar_of(&[(FILE, "a", "1"), (FILE, "b", &text), (FILE, "c", "3")]);
+    for command in [
+        "xz",
+        "xz -T2 --block-size=20000",
+        "xz -T1 --block-size=20000",
+        "xz --check=sha256 --x86 --lzma2",
+        "xz --format=lzma",
+        "zstd",
+        "zstd --long=30",
+        "pzstd -q",
+        "bzip2 -1",
+    ] {
+        let top = tempfile::tempdir().unwrap();
+        let packed = packed_by(command, &tar);
+        let mut flipped = packed.clone();
+        flipped[packed.len() / 2] ^= 1;
+        for damaged in [&flipped, &packed[..packed.len() / 2], &packed[..packed.len() - 2]] {
+            assert!(unpack(damaged, top.path()).is_err(), "{command}");
+            assert!(listing(top.path()).is_empty(), "{command}");
+        }
+        let mut whole = vec![packed];
+        if !command.contains("=lzma") {
+            whole.push([&tar[..70_000], &tar[70_000..]].map(|it| packed_by(command, it)).concat());
+        }
+        for (number, bytes) in whole.iter().enumerate() {
+            let target = top.path().join(number.to_string());
+            unpack(bytes, &target).unwrap();
+            assert!(listing(&target) == ["a=1", &format!("b={text}"), "c=3"], "{command}");
+        }
+    }
+}
+
+#[test]
+fn a_zip_that_is_read_side_by_side_keeps_its_order_and_names_its_first_damage() {
+    use ::zip::write::SimpleFileOptions;
+    let stored = SimpleFileOptions::default().compression_method(::zip::CompressionMethod::Stored);
+    let mut writer = ::zip::ZipWriter::new(io::Cursor::new(Vec::new()));
+    for number in 0..600 {
+        // Each path comes twice, and the later member counts.
+        let name = if number < 300 { format!("{number}") } else { format!("./{}", number - 300) };
+        writer.start_file(name, stored).unwrap();
+        write!(writer, "<{number}>").unwrap();
+    }
+    let mut zip = writer.finish().unwrap().into_inner();
+    let top = tempfile::tempdir().unwrap();
+    assert_eq!(unpack(&zip, top.path()).unwrap().len(), 300);
+    let mut expected =
+        Vec::from_iter((0..300).map(|number| format!("{number}=<{}>", number + 300)));
+    expected.sort();
+    assert_eq!(listing(top.path()), expected);
+
+    for content in ["<201>", "<200>"] {
+        let position = memchr::memmem::find(&zip, content.as_bytes()).unwrap();
+        zip[position] = b'!';
+    }
+    let error = format!("{:#}", unpack(&zip, top.path()).unwrap_err());
+    assert!(error.starts_with("could not unpack 200:"), "{error}");
+    assert_eq!(listing(top.path()), expected);
 }
 
 #[test]
