@@ -8,7 +8,7 @@ make_application() {
         find /usr/{include,lib,share} -type f -size -64k | shuffle | head -n 8000
         find /usr/lib -type f -size +1M -size -20M -printf '%s %p\n' | shuffle |
             awk '{ total += $1 } total > 1e8 { exit } { sub(/^[0-9]+ /, ""); print }'
-    } | xargs --delimiter='\n' cp --parents --preserve=mode,timestamps --target-directory="$1"
+    } | xargs --delimiter='\n' cp --parents --target-directory="$1"
 }
 
 # The same order each time.

@@ -56,6 +56,8 @@ struct Seen {
     origins: Origins,
     /// How each file was when its step ended, and whether the config alone gives its bytes.
     files: BTreeMap<String, (PathState, bool)>,
+    /// The hashes that the steps of those files have taken.
+    hashes: BTreeMap<String, Content>,
 }
 
 /// Names an archive's step without its URL, which may be a secret.
@@ -213,7 +215,7 @@ impl Witness {
     }
 
     pub fn step_ends(&self, action: Action, applied: &Applied) {
-        let Seen { origins, files } = &mut *self.seen();
+        let Seen { origins, files, hashes } = &mut *self.seen();
         let known = applied.fingerprints().filter_map(|(key, it)| Some((key.clone(), it?.clone())));
         origins.downloads.extend(known);
         match action {
@@ -223,6 +225,10 @@ impl Witness {
                     config::Content::Json(_) | config::Content::Remote { .. }
                 );
                 for path in applied.paths.iter().chain([file.path.clone()]) {
+                    match &applied.content {
+                        Some(hash) => hashes.insert(path.clone(), hash.clone()),
+                        None => hashes.remove(&path),
+                    };
                     let stamp = PathState::stamp(Path::new(&path)).ok().flatten();
                     files.extend(stamp.map(|stamp| (path, (stamp, is_fixed))));
                 }
@@ -234,9 +240,18 @@ impl Witness {
         }
     }
 
+    /// The state of a file that its step has hashed, if its size and its time are still as they were then.
+    pub fn hashed(&self, path: &str) -> Option<PathState> {
+        let seen = self.seen();
+        let (hash, (written, _)) = seen.hashes.get(path).zip(seen.files.get(path))?;
+        let now = PathState::stamp(Path::new(path)).ok()??;
+        (now.is_file() && now.content == written.content)
+            .then(|| PathState { content: hash.clone(), ..now })
+    }
+
     /// For the snapshot that was taken after all of `steps`.
     pub fn origins(&self, steps: &[&Step], snapshot: &Snapshot) -> Origins {
-        let Seen { mut origins, files } = std::mem::take(&mut *self.seen());
+        let Seen { mut origins, files, .. } = std::mem::take(&mut *self.seen());
         for (path, (written, is_fixed)) in files {
             // What a link led a file to is among the members, all of which are stamped.
             let is_stamped = snapshot.paths.get(&path).is_none_or(|left| {

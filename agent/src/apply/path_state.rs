@@ -50,6 +50,10 @@ pub fn sha256(bytes: &mut dyn Read) -> io::Result<String> {
     Ok(json::hex(&hash.finalize()))
 }
 
+pub fn as_text(bytes: Vec<u8>) -> Option<String> {
+    String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'))
+}
+
 impl PathState {
     /// Equal, but for the text that is kept for a diff.
     pub fn is_like(&self, other: &Self) -> bool {
@@ -74,7 +78,25 @@ impl PathState {
     }
 
     pub fn read(path: &Path) -> io::Result<Option<Self>> {
-        Self::look(path, |_| Content::of(&mut File::open(path)?))
+        Self::read_with_text(path, |_| false)
+    }
+
+    /// `keeps_text` is asked of a regular file, and must agree only to a small one.
+    pub fn read_with_text(
+        path: &Path,
+        keeps_text: impl FnOnce(&Metadata) -> bool,
+    ) -> io::Result<Option<Self>> {
+        let mut text = None;
+        let state = Self::look(path, |status| {
+            if !keeps_text(status) {
+                return Content::of(&mut File::open(path)?);
+            }
+            let bytes = fs::read(path)?;
+            let content = Content::of(&mut &*bytes);
+            text = as_text(bytes);
+            content
+        })?;
+        Ok(state.map(|state| Self { text, ..state }))
     }
 
     pub fn stamp(path: &Path) -> io::Result<Option<Self>> {

@@ -1,7 +1,7 @@
 //! What the managed paths looked like at one moment, to compare them with later.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::apply::origins::Origins;
 use crate::apply::overrides::{self, Override};
-use crate::apply::path_state::PathState;
+use crate::apply::path_state::{self, PathState};
 use crate::apply::stamps::Stamps;
 use crate::host::packed_list::PackedList;
 use crate::spec::config::Change;
@@ -38,7 +38,12 @@ pub struct Snapshot {
 
 impl Snapshot {
     /// Looks at the steps' files, accounts, packages and services, and at the paths from `archives`.
-    pub fn take(steps: &[&Step], archives: &PackedList, with_text: bool) -> Self {
+    /// `hashed` gives the state of a file that need not be read again.
+    pub fn take(
+        steps: &[&Step],
+        archives: &PackedList,
+        hashed: impl Fn(&str) -> Option<PathState>,
+    ) -> Self {
         let mut snapshot = Self { overridden: overrides::find(steps), ..Self::default() };
         for path in archives.iter() {
             match PathState::stamp(Path::new(&path)) {
@@ -48,7 +53,7 @@ impl Snapshot {
             }
         }
         let mut stamped = BTreeSet::new();
-        let mut room = if with_text { ALL_TEXT } else { 0 };
+        let (mut room, mut reachable_folders) = (ALL_TEXT, HashMap::new());
         let has_secrets = steps.iter().any(|step| !step.action.secrets().is_empty());
         for step in steps {
             let Action::File(file) = step.action else { continue };
@@ -61,11 +66,20 @@ impl Snapshot {
             if stamped.contains(&file.path) {
                 continue;
             }
-            let Ok(mut entry) = PathState::read(Path::new(&file.path)) else { continue };
-            if let Some(entry) = entry.as_mut().filter(|_| room > 0) {
-                entry.text = public_text(Path::new(&file.path));
-                room = room.saturating_sub(entry.text.as_ref().map_or(0, |text| text.len() as u64));
-            }
+            let path = Path::new(&file.path);
+            let keeps_text = |status: &Metadata| {
+                let is_reachable = reachable_folders.entry(path.parent());
+                room > 0
+                    && is_small_and_public(status)
+                    && *is_reachable.or_insert_with(|| can_everyone_reach(path))
+            };
+            let entry = match hashed(&file.path) {
+                Some(state) => Ok(Some(state)),
+                None => PathState::read_with_text(path, keeps_text),
+            };
+            let Ok(entry) = entry else { continue };
+            let text = entry.as_ref().and_then(|entry| entry.text.as_ref());
+            room = room.saturating_sub(text.map_or(0, |text| text.len() as u64));
             snapshot.paths.insert(file.path.clone(), entry);
         }
         snapshot
@@ -98,15 +112,14 @@ pub fn may_hold_secret(path: &Path) -> bool {
 
 /// The content of a small text file, if its mode and its folders let every user read it.
 pub fn public_text(path: &Path) -> Option<String> {
-    let status = fs::symlink_metadata(path).ok()?;
-    let is_public = status.is_file()
-        && status.mode() & 0o004 != 0
-        && status.len() <= LARGEST_TEXT
-        && can_everyone_reach(path);
-    if !is_public {
+    if !is_small_and_public(&fs::symlink_metadata(path).ok()?) || !can_everyone_reach(path) {
         return None;
     }
-    fs::read_to_string(path).ok().filter(|text| !text.contains('\0'))
+    path_state::as_text(fs::read(path).ok()?)
+}
+
+fn is_small_and_public(status: &Metadata) -> bool {
+    status.is_file() && status.mode() & 0o004 != 0 && status.len() <= LARGEST_TEXT
 }
 
 /// Whether every user may pass through the folders above a path, as far as they exist.

@@ -141,6 +141,8 @@ pub struct Applied {
     pub downloads: BTreeMap<String, Option<String>>,
     /// The hashes of those downloads whose content the snapshot will have no hash of.
     pub hashes: BTreeMap<String, String>,
+    /// The hash of a large file, if its step has taken one.
+    pub content: Option<path_state::Content>,
     /// The time of the last file, in seconds and nanoseconds, if the archive has no times of its own.
     pub unpacked: Option<(i64, i64)>,
     /// Those that a file holds now. `None` for a path that has nothing to do with secrets.

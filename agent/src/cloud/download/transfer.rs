@@ -114,8 +114,13 @@ impl Transfer<'_> {
             let _guard = guard;
             // Hashing a large object takes as long as fetching it, so it follows the bytes as they come.
             let mut follower = None;
-            if length.is_some_and(|length| length >= SPLIT_FROM) {
-                follower = std::thread::Builder::new().spawn_scoped(scope, digests).ok();
+            let is_hashed = md5.is_some() || pin.is_some();
+            if is_hashed && length.is_some_and(|length| length >= SPLIT_FROM) {
+                let follow = || {
+                    hurry_this_thread();
+                    digests()
+                };
+                follower = std::thread::Builder::new().spawn_scoped(scope, follow).ok();
             }
             parts.fill(opened.response)?;
             let followed = follower.and_then(|follower| follower.join().ok());
@@ -162,6 +167,13 @@ impl Transfer<'_> {
             error,
         )
     }
+}
+
+/// A hash cannot be shared among cores, so the download takes as long as its hasher is kept from one.
+/// On Linux a priority is the thread's own, and ends with it. Only root gets it.
+fn hurry_this_thread() {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::process::nice(-10);
 }
 
 /// In hex; empty if not asked for.

@@ -3,7 +3,9 @@
 use std::borrow::Cow;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, Write};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::thread;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
@@ -17,6 +19,8 @@ use crate::spec::secret::{self, NamedSecrets};
 
 /// A template is rendered in memory.
 const LARGEST_TEMPLATE: u64 = 8 * 1024 * 1024;
+/// A smaller download is hashed in no time when the run ends.
+const HASHED_EARLY_FROM: u64 = 32 << 20;
 
 pub(super) enum Body<'a> {
     Bytes(Cow<'a, [u8]>),
@@ -130,10 +134,21 @@ impl<'a> Body<'a> {
     }
 
     pub fn hash(&self) -> io::Result<Content> {
-        let Self::Downloaded(download) = self else { return Content::of(&mut &*self.bytes()?) };
-        let mut file = &download.file;
-        file.rewind()?;
-        Content::of(&mut file)
+        match self {
+            Self::Downloaded(download) => Content::of(&mut FromStart(&download.file, 0)),
+            _ => Content::of(&mut &*self.bytes()?),
+        }
+    }
+
+    /// Hashes a large download beside `work`, which mostly waits for the disk to take it.
+    pub fn hash_while<T>(&self, work: impl FnOnce() -> T) -> (T, Option<Content>) {
+        if !matches!(self, Self::Downloaded(Download { size: HASHED_EARLY_FROM.., .. })) {
+            return (work(), None);
+        }
+        thread::scope(|scope| {
+            let hasher = thread::Builder::new().spawn_scoped(scope, || self.hash().ok());
+            (work(), hasher.ok().and_then(|hasher| hasher.join().ok()?))
+        })
     }
 
     pub fn bytes(&self) -> io::Result<Cow<'_, [u8]>> {
@@ -147,6 +162,16 @@ impl<'a> Body<'a> {
                 Ok(bytes.into())
             }
         }
+    }
+}
+
+/// Reads a file without moving its position, which another thread may be using.
+struct FromStart<'a>(&'a File, u64);
+
+impl Read for FromStart<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let Self(file, offset) = self;
+        file.read_at(buffer, *offset).inspect(|count| *offset += *count as u64)
     }
 }
 

@@ -55,9 +55,10 @@ fn write(file: &File, ahead: Option<Flushed>, context: &Context) -> Result<Appli
             .with_context(|| format!("could not link {}", file.path));
     }
     let (body, fetched) = body_of(file, &secrets, context)?;
-    let applied = apply_body(file, &body, ahead, access, context)
-        .with_context(|| format!("could not write {}", file.path))?;
-    Ok(Applied { downloads: fetched.downloads, hashes: fetched.hashes, ..applied })
+    let put = || apply_body(file, &body, ahead, access, context);
+    let (applied, content) = if context.exact { body.hash_while(put) } else { (put(), None) };
+    let applied = applied.with_context(|| format!("could not write {}", file.path))?;
+    Ok(Applied { downloads: fetched.downloads, hashes: fetched.hashes, content, ..applied })
 }
 
 /// The content of a file that is no link, and the version of its download.

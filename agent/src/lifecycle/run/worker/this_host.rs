@@ -75,7 +75,7 @@ impl Workplace for ThisHost<'_> {
     }
 
     fn observe(&self, steps: &[&Step], archive_paths: &PackedList) -> Snapshot {
-        let snapshot = Snapshot::take(steps, archive_paths, true);
+        let snapshot = Snapshot::take(steps, archive_paths, |path| self.witness.hashed(path));
         Snapshot { origins: self.witness.origins(steps, &snapshot), ..snapshot }
     }
 
