@@ -56,7 +56,8 @@ struct Seen {
     origins: Origins,
     /// How each file was when its step ended, and whether the config alone gives its bytes.
     files: BTreeMap<String, (PathState, bool)>,
-    /// The hashes that the steps of those files have taken.
+    /// The hashes that the steps of those files have taken, until a step of another kind has run.
+    /// A program can change a file and leave its size and its time as they were.
     hashes: BTreeMap<String, Content>,
 }
 
@@ -218,6 +219,9 @@ impl Witness {
         let Seen { origins, files, hashes } = &mut *self.seen();
         let known = applied.fingerprints().filter_map(|(key, it)| Some((key.clone(), it?.clone())));
         origins.downloads.extend(known);
+        if !matches!(action, Action::File(_)) {
+            hashes.clear();
+        }
         match action {
             Action::File(file) => {
                 let is_fixed = !matches!(

@@ -10,6 +10,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use nix::fcntl::{AT_FDCWD, AtFlags};
 use nix::libc;
+use nix::sys::stat::futimens;
+use nix::sys::time::TimeSpec;
 use sha2::{Digest, Sha256};
 
 use super::label;
@@ -30,6 +32,11 @@ pub fn write(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
     attempt().with_context(|| format!("could not write {}", path.display()))
 }
 
+/// A file that was written before its turn must not look older than those before it, as to `make`.
+fn touch(file: &File) {
+    let _ = futimens(file, &TimeSpec::UTIME_NOW, &TimeSpec::UTIME_NOW);
+}
+
 /// The next version of a file. Only root can open it, and dropping it leaves nothing.
 pub struct Draft {
     pub file: File,
@@ -41,15 +48,16 @@ pub struct Draft {
 impl Draft {
     pub fn beside(path: &Path) -> io::Result<Self> {
         if let Some(file) = unnamed_file(folder_of(path)) {
-            return Ok(Self::of_unnamed(file, path));
+            return Ok(Self { file, path: path.to_owned(), temporary: None });
         }
         let temporary = temporary_name(path);
         let file = replacing(&temporary, |name| private().create_new(true).open(name))?;
         Ok(Self { file, path: path.to_owned(), temporary: Some(temporary) })
     }
 
-    /// For an [`unnamed_file`] that is as if it had been made beside `path`.
+    /// For an [`unnamed_file`] that is as if it had been made beside `path`, but earlier.
     pub fn of_unnamed(file: File, path: &Path) -> Self {
+        touch(&file);
         Self { file, path: path.to_owned(), temporary: None }
     }
 
@@ -70,6 +78,7 @@ impl Draft {
                 let _ = xattr::FileExt::set_xattr(&content, label::ATTRIBUTE, &label);
             }
             if replacing(&probe, |name| give_name(&content, name)).is_ok() {
+                touch(&content);
                 (self.file, self.temporary) = (content, Some(probe));
                 return Ok(());
             }

@@ -9,10 +9,19 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
 use nix::libc;
-use rustix::fs::{AtFlags, StatxFlags, statx};
+use rustix::fs::{AtFlags, IFlags, StatxFlags, ioctl_getflags, statx};
 use xattr::FileExt;
 
 use super::label;
+
+/// Those of `chattr`'s flags that a folder passes on to a new file.
+const INHERITED: IFlags = IFlags::COMPRESSED
+    .union(IFlags::JOURNALING)
+    .union(IFlags::NOATIME)
+    .union(IFlags::NOCOW)
+    .union(IFlags::NODUMP)
+    .union(IFlags::PROJECT_INHERIT)
+    .union(IFlags::SYNC);
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct Heritage {
@@ -22,6 +31,7 @@ pub struct Heritage {
     group: Option<u32>,
     label: Option<Vec<u8>>,
     acl: Option<Vec<u8>>,
+    flags: IFlags,
 }
 
 impl Heritage {
@@ -34,6 +44,7 @@ impl Heritage {
             group: (found.mode() & libc::S_ISGID != 0).then_some(found.gid()),
             label: folder.get_xattr(label::ATTRIBUTE).ok().flatten(),
             acl: folder.get_xattr("system.posix_acl_default").ok().flatten(),
+            flags: ioctl_getflags(&folder).map_or(IFlags::empty(), |flags| flags & INHERITED),
         })
     }
 

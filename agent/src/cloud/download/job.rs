@@ -7,6 +7,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use nix::sys::resource::{Resource, getrlimit};
 
 use super::connection_limit::{ConnectionLimit, Slot};
 use super::disk_quota::{self, DiskQuota, Reservation};
@@ -19,7 +20,9 @@ const UNKNOWN_LENGTH: u64 = 64 << 20;
 const TURN_POLL: Duration = Duration::from_millis(50);
 
 /// Connections that fetch ranges, besides each download's first.
-const RANGE_CONNECTIONS: usize = 15;
+const RANGE_CONNECTIONS: u64 = 15;
+/// They may take one in so many of the process's descriptors.
+const DESCRIPTORS_EACH: u64 = 8;
 const LARGE_PREFETCHES: usize = 3;
 
 #[derive(Debug)]
@@ -42,8 +45,10 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
+        let descriptors = getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft);
+        let ranges = RANGE_CONNECTIONS.min(descriptors / DESCRIPTORS_EACH);
         Self {
-            ranges: ConnectionLimit::new(RANGE_CONNECTIONS),
+            ranges: ConnectionLimit::new(ranges as usize),
             large_prefetches: ConnectionLimit::new(LARGE_PREFETCHES),
             disk: DiskQuota::default(),
         }

@@ -1,9 +1,8 @@
 //! Moves one version of an object into a spool: in ranges side by side, and on from where a connection broke.
 
-use std::io;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Mutex, PoisonError};
 use std::thread::Scope;
 use std::time::Duration;
 
@@ -15,7 +14,7 @@ use super::opener::{Opened, Opener, SILENCE};
 use super::progress::Progress;
 use super::spool::{End, Spool};
 use crate::cloud::Budget;
-use crate::cloud::http::{self, Attempt, AttemptError, Response, Retries, Retry, Sink};
+use crate::cloud::http::{self, Attempt, AttemptError, Response, Retries, Retry};
 
 /// Below this, more connections cost more than they bring.
 pub const SPLIT_FROM: u64 = 8 << 20;
@@ -29,7 +28,7 @@ const PREFETCH_RETRY_LIMIT: Duration = Duration::from_secs(20);
 pub struct Parts<'a> {
     opener: &'a Opener,
     job: &'a Job,
-    spool: &'a Arc<Spool>,
+    spool: &'a Spool,
     /// What every range must be a range of. Without it, a broken download starts over.
     etag: Option<String>,
     length: Option<u64>,
@@ -45,7 +44,7 @@ impl<'a> Parts<'a> {
     pub fn new(
         opener: &'a Opener,
         job: &'a Job,
-        spool: &'a Arc<Spool>,
+        spool: &'a Spool,
         head: &Opened,
         may_split: bool,
     ) -> Self {
@@ -79,6 +78,10 @@ impl<'a> Parts<'a> {
     pub fn fill(self, first: Response) -> Result<(), AttemptError> {
         std::thread::scope(|scope| self.work(scope, Some(first)));
         self.spool.finish(End::Complete);
+        // Each would keep its large buffers, beside those of the next download from another host.
+        if self.part_size != u64::MAX {
+            self.opener.cloud.client().close_idle_connections();
+        }
         self.failure.into_inner().unwrap_or_else(PoisonError::into_inner).map_or(Ok(()), Err)
     }
 
@@ -190,49 +193,25 @@ impl<'a> Parts<'a> {
             if self.spool.is_abandoned() || !self.job.may_hold(left.start, self.length) {
                 return Err(anyhow!("it is no longer wanted").into());
             }
-            let (part, count) = response.pour(self.sink(left), attempt.timeout(SILENCE))?;
-            part.written.context("cannot write it to disk")?;
-            *left = part.left;
-            match (count, self.length) {
-                (0, None) => break,
-                (0, Some(_)) => {
-                    return Err(AttemptError::new(
-                        Retry::Patiently,
-                        anyhow!("the reply ended early"),
-                    ));
+            let Some(piece) = response.next_piece(attempt.timeout(SILENCE))? else {
+                if self.length.is_none() {
+                    break;
                 }
-                _ => {}
-            }
+                return Err(AttemptError::new(Retry::Patiently, anyhow!("the reply ended early")));
+            };
+            // The first reply runs on past its part.
+            let count = (left.end - left.start).min(piece.len() as u64);
+            let written = self.spool.write_at(&piece[..count as usize], left.start);
+            written.context("cannot write it to disk")?;
+            left.start += count;
             if self.job.is_claimed() {
                 self.progress.show(&self.job.remote.location, self.spool.written());
             }
         }
         // A connection is kept for the next request only if its reply was read to the end.
         if response.status() == 206 || Some(left.end) == self.length {
-            let _ = response.pour(self.sink(&(0..0)), SILENCE);
+            let _ = response.next_piece(SILENCE);
         }
         Ok(())
-    }
-
-    fn sink(&self, left: &Range<u64>) -> Part {
-        Part { spool: Arc::clone(self.spool), left: left.clone(), written: Ok(()) }
-    }
-}
-
-struct Part {
-    spool: Arc<Spool>,
-    left: Range<u64>,
-    written: io::Result<()>,
-}
-
-impl Sink for Part {
-    fn take(&mut self, bytes: &[u8]) -> bool {
-        // The first reply runs on past its part.
-        let count = (self.left.end - self.left.start).min(bytes.len() as u64);
-        if count > 0 {
-            self.written = self.spool.write_at(&bytes[..count as usize], self.left.start);
-            self.left.start += count;
-        }
-        self.written.is_ok() && !self.left.is_empty()
     }
 }

@@ -172,7 +172,6 @@ impl Transfer<'_> {
 /// A hash cannot be shared among cores, so the download takes as long as its hasher is kept from one.
 /// On Linux a priority is the thread's own, and ends with it. Only root gets it.
 fn hurry_this_thread() {
-    #[cfg(target_os = "linux")]
     let _ = rustix::process::nice(-10);
 }
 

@@ -1,6 +1,7 @@
 //! One attempt at one request, behind a blocking face. Nothing is built before the first one.
 
 use std::collections::BTreeMap;
+use std::ops::Deref;
 use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
@@ -22,9 +23,6 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_REPLY: usize = 16 << 20;
 /// Enough of a refusal to explain it.
 const LONGEST_EXPLANATION: usize = 64 << 10;
-/// A body is poured in batches, as waking the caller for each TLS record costs more than decrypting it.
-const BATCH: usize = 4 << 20;
-const BATCH_WAIT: Duration = Duration::from_millis(50);
 
 /// What can be reached.
 pub enum Network {
@@ -72,7 +70,7 @@ pub struct Request {
 }
 
 impl Request {
-    /// `timeout` limits the whole reply, unless its body is poured.
+    /// `timeout` limits the whole reply, unless its body is read in pieces.
     pub fn new(method: Method, url: Url, route: Route, timeout: Duration) -> Self {
         Self { method, url, headers: Vec::new(), body: Vec::new(), logged: true, route, timeout }
     }
@@ -97,6 +95,11 @@ impl Client {
     /// Makes later requests connect anew, for when a name may have come to mean another address.
     pub fn forget_connections(&self) {
         self.0.resolver.forget();
+        self.close_idle_connections();
+    }
+
+    /// Those in use are closed when their reply has ended.
+    pub fn close_idle_connections(&self) {
         self.0.pools.lock().unwrap_or_else(PoisonError::into_inner).clear();
     }
 
@@ -212,26 +215,6 @@ pub struct Response {
     client: Client,
 }
 
-/// Takes a body's bytes as they arrive. It runs on the network's threads, so no connection needs a
-/// second buffer.
-pub trait Sink: Send + 'static {
-    /// False once it wants no more.
-    fn take(&mut self, bytes: &[u8]) -> bool;
-}
-
-/// Wants no more once it holds over `most` bytes.
-struct Collector {
-    bytes: Vec<u8>,
-    most: usize,
-}
-
-impl Sink for Collector {
-    fn take(&mut self, bytes: &[u8]) -> bool {
-        self.bytes.extend_from_slice(bytes);
-        self.bytes.len() <= self.most
-    }
-}
-
 enum Body {
     Open(Box<reqwest::Response>),
     Broken(TransportError),
@@ -255,25 +238,25 @@ impl Response {
         self.headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok())
     }
 
-    /// Gives `sink` the next bytes of the body, and returns it with their number, which is 0 at the end.
-    pub fn pour<S: Sink>(
+    /// The next bytes of the body, and `None` at its end. They are not copied, and the caller writes
+    /// them on its own thread, so that a slow disk holds up no other request.
+    pub fn next_piece(
         &mut self,
-        sink: S,
         silence: Duration,
-    ) -> Result<(S, usize), TransportError> {
-        let (body, sink, count) = match std::mem::replace(&mut self.body, Body::Ended) {
-            Body::Open(inner) => {
-                let runtime = self.client.runtime()?;
-                let pouring = runtime.spawn(pour(inner, sink, silence, self.peer.clone()));
-                runtime.block_on(pouring).map_err(TransportError::setup)?
-            }
-            finished => (finished, sink, 0),
-        };
-        self.body = body;
+    ) -> Result<Option<impl Deref<Target = [u8]> + use<>>, TransportError> {
+        while let Body::Open(inner) = &mut self.body {
+            let next = async { tokio::time::timeout(silence, inner.chunk()).await };
+            self.body = match self.client.runtime()?.block_on(next) {
+                Ok(Ok(Some(piece))) if piece.is_empty() => continue,
+                Ok(Ok(Some(piece))) => return Ok(Some(piece)),
+                Ok(Ok(None)) => Body::Ended,
+                Ok(Err(error)) => Body::Broken(TransportError::from_client(&self.peer, error)),
+                Err(_) => Body::Broken(TransportError::silence(&self.peer, silence)),
+            };
+        }
         match &self.body {
-            // What arrived before a break is handed over first, so that it need not come again.
-            Body::Broken(error) if count == 0 => Err(error.clone()),
-            _ => Ok((sink, count)),
+            Body::Broken(error) => Err(error.clone()),
+            _ => Ok(None),
         }
     }
 
@@ -300,48 +283,15 @@ impl Response {
     fn read_up_to(&mut self, size: usize, body: &mut Vec<u8>) -> Result<(), TransportError> {
         while body.len() <= size {
             let left = self.timeout.saturating_sub(self.began.elapsed());
-            match self.pour(Collector { bytes: Vec::new(), most: size - body.len() }, left) {
-                Ok((_, 0)) => break,
-                Ok((mut batch, _)) if !left.is_zero() || matches!(self.body, Body::Ended) => {
-                    body.append(&mut batch.bytes)
-                }
+            match self.next_piece(left) {
+                Ok(None) => break,
+                Ok(Some(piece)) if !left.is_zero() => body.extend_from_slice(&piece),
                 Err(error) if error.fault != Fault::Silent => return Err(error),
                 _ => return Err(TransportError::unfinished(&self.peer, self.timeout)),
             }
         }
         Ok(())
     }
-}
-
-async fn pour<S: Sink>(
-    mut inner: Box<reqwest::Response>,
-    mut sink: S,
-    silence: Duration,
-    peer: String,
-) -> (Body, S, usize) {
-    let (mut until, mut count) = (tokio::time::Instant::now() + silence, 0);
-    while count < BATCH {
-        match tokio::time::timeout_at(until, inner.chunk()).await {
-            Ok(Ok(Some(chunk))) => {
-                if count == 0 && !chunk.is_empty() {
-                    until = tokio::time::Instant::now() + BATCH_WAIT;
-                }
-                count += chunk.len();
-                if !chunk.is_empty() && !sink.take(&chunk) {
-                    break;
-                }
-            }
-            Ok(Ok(None)) => return (Body::Ended, sink, count),
-            Ok(Err(error)) => {
-                return (Body::Broken(TransportError::from_client(&peer, error)), sink, count);
-            }
-            Err(_) if count == 0 => {
-                return (Body::Broken(TransportError::silence(&peer, silence)), sink, count);
-            }
-            Err(_) => break,
-        }
-    }
-    (Body::Open(inner), sink, count)
 }
 
 fn log_head(url: &Url, response: &reqwest::Response) {

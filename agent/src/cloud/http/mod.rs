@@ -20,7 +20,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use url::Url;
 
-pub use client::{Client, Method, Network, Request, Response, Sink};
+pub use client::{Client, Method, Network, Request, Response};
 pub use error::{Fault, TransportError};
 pub use proxy::{Proxies, Route, is_loopback};
 pub use retry::{Attempt, AttemptError, RETRY_LIMIT, Retries, Retry, retry};

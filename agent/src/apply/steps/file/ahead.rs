@@ -11,6 +11,7 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 use nix::sys::resource::{Resource, getrlimit};
+use nix::sys::statvfs::statvfs;
 
 use super::body::Body;
 use super::setting;
@@ -25,6 +26,8 @@ const MOST_HELD: u64 = 512;
 const DESCRIPTORS_EACH: u64 = 4;
 /// Flushing a whole file system also waits for all that other programs have written to it.
 const FEWEST_FLUSHED_TOGETHER: usize = 8;
+/// On a fuller disk, files that wait could take the room that a step before them needs for a while.
+const LEAST_FREE: u64 = 64 << 20;
 
 #[derive(Default)]
 pub struct WrittenAhead<'a> {
@@ -110,6 +113,10 @@ fn write<'a>(file: &'a File, last_folder: &mut Option<(&'a Path, Heritage)>) -> 
     let body = Body::inline(&file.content, &[]).ok()?;
     let folder = Path::new(&file.path).ancestors().skip(1).find(|above| above.is_dir())?;
     if last_folder.as_ref().is_none_or(|(last, _)| *last != folder) {
+        let disk = statvfs(folder).ok()?;
+        if disk.blocks_available() * disk.fragment_size() < LEAST_FREE {
+            return None;
+        }
         *last_folder = Some((folder, Heritage::of(folder).ok()?));
     }
     let mut content = atomic::unnamed_file(folder)?;
