@@ -158,6 +158,10 @@ impl Origins {
                 }
             }
         }
+        // The way to a file may lead through a link that an archive has brought.
+        for (name, _) in snapshot.members.iter() {
+            self.folders.remove(&name);
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! The stamps of the files and folders that archives have brought, in little memory.
+//! The stamps of the files, folders and links that archives have brought, in little memory.
 
 use serde::{Deserialize, Serialize};
 
@@ -9,7 +9,8 @@ use crate::host::packed_list::PackedList;
 #[serde(remote = "Self")]
 pub struct Stamps {
     paths: PackedList,
-    /// `MODE UID GID`, and for a file also `SECONDS NANOSECONDS SIZE`. What differs most comes last.
+    /// `MODE UID GID`, for a file also `SECONDS NANOSECONDS SIZE`, and for a link `>DESTINATION`.
+    /// What differs most comes last.
     states: PackedList,
 }
 
@@ -26,7 +27,8 @@ impl Stamps {
             Content::Stamp(size, seconds, nanos) => {
                 format!("{mode} {uid} {gid} {seconds} {nanos} {size}")
             }
-            Content::Sha256(_) | Content::Link(_) | Content::Special => return false,
+            Content::Link(to) => format!("{mode} {uid} {gid} >{to}"),
+            Content::Sha256(_) | Content::Special => return false,
         });
         self.paths.push(path);
         true
@@ -39,9 +41,12 @@ impl Stamps {
 }
 
 fn parse(text: &str) -> Option<PathState> {
-    let [mode, uid, gid, ref rest @ ..] = Vec::from_iter(text.split(' '))[..] else { return None };
+    let (numbers, link) = text.split_once(" >").map_or((text, None), |(it, to)| (it, Some(to)));
+    let [mode, uid, gid, ref rest @ ..] = Vec::from_iter(numbers.split(' '))[..] else {
+        return None;
+    };
     let content = match rest {
-        [] => Content::Folder,
+        [] => link.map_or(Content::Folder, |to| Content::Link(to.to_owned())),
         [seconds, nanos, size] => {
             Content::Stamp(size.parse().ok()?, seconds.parse().ok()?, nanos.parse().ok()?)
         }
@@ -75,15 +80,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn files_and_folders_come_back_and_damage_is_refused() {
+    fn files_folders_and_links_come_back_and_damage_is_refused() {
         let state = |content| PathState { content, mode: 0o640, uid: 1, gid: 2, text: None };
         let kept = [
             ("/a".to_owned(), state(Content::Folder)),
             ("/a/b".to_owned(), state(Content::Stamp(5, -1, 7))),
+            ("/a/c".to_owned(), state(Content::Link("b > 1 2".into()))),
         ];
         let mut stamps = Stamps::default();
         assert!(kept.iter().all(|(path, state)| stamps.add(path, state)));
-        assert!(!stamps.add("/a/c", &state(Content::Link("b".into()))));
+        assert!(!stamps.add("/a/d", &state(Content::Special)));
         let json = serde_json::to_string(&stamps).unwrap();
         let read = |json: &str| serde_json::from_str::<Stamps>(json);
         assert_eq!(Vec::from_iter(read(&json).unwrap().iter()), kept);

@@ -11,7 +11,9 @@ use super::BUFFER;
 use crate::host::cores;
 
 /// The largest dictionary that a stream may ask for. `xz -9` needs 64 MiB.
-const MOST_MEMORY: u64 = 1 << 30;
+const LARGEST_DICTIONARY: u64 = 1 << 30;
+/// liblzma counts its tables and buffers too.
+const MOST_MEMORY: u64 = LARGEST_DICTIONARY + (1 << 20);
 /// For all the blocks of an xz stream that are decoded side by side. Larger blocks take turns.
 const XZ_THREADS_MEMORY: u64 = 36 << 20;
 
@@ -92,7 +94,7 @@ impl<'a> Frame<'a> {
             }
             [0x28, 0xb5, 0x2f, 0xfd, ..] => {
                 let mut decoder = zstd::Decoder::with_buffer(input)?.single_frame();
-                decoder.window_log_max(MOST_MEMORY.ilog2())?;
+                decoder.window_log_max(LARGEST_DICTIONARY.ilog2())?;
                 Self::Zstd(decoder.into())
             }
             [0x5d, 0, 0, a, b, ..] if a | b != 0 => {

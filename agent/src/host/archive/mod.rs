@@ -68,9 +68,8 @@ pub struct Unpacked {
 impl Unpacked {
     /// Reads a tar as it arrives. `None` for anything else: a zip can be read only from its end.
     pub fn from_stream(stream: &mut dyn Read, target: &Path) -> Result<Option<Self>> {
-        let Some(stream) = tar::recognise(compression::decoded(stream)?) else {
-            return Ok(None);
-        };
+        let stream = tar::recognise(compression::decoded(stream)?);
+        let Some(stream) = stream.context("it cannot be decompressed")? else { return Ok(None) };
         handoff::run(stream, |stream| {
             let unpacked = Self::stage(target, |_, staging| tar::read(&mut *stream, staging))?;
             // The checksum of a compressed stream comes after the end of the tar.

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
@@ -42,36 +42,46 @@ impl Unpacked {
     ) -> Result<()> {
         let Self { target, staging, contents } = self;
         let mut layout = layout::plan(&target, contents.members, &mut Vec::new())?;
-        let mut files: HashMap<PathBuf, Option<Staged>> = HashMap::new();
-        for placement in &layout.placements {
-            if let Some(Member { kind: Kind::File(staged), .. }) = layout.member(placement) {
-                files.insert(layout.paths.path(placement.path), *staged);
-            }
-        }
+        // For each path, the member whose content it has, with that content.
+        let mut contents = HashMap::new();
+        // For such a member, the first path that is given its content.
+        let mut restored_at: HashMap<u32, Box<Path>> = HashMap::new();
         let (mut chosen, mut folders, mut has_new_content) = (Vec::new(), HashSet::new(), false);
-        for placement in layout.placements.iter().filter(|placement| placement.is_final) {
+        for placement in &layout.placements {
             let Some(index) = placement.member else { continue };
             let Member { kind, attributes } = &mut layout.members[index as usize];
-            let staged = match kind {
-                Kind::File(staged) => *staged,
-                Kind::HardLink(original) => match files.get(&**original) {
-                    Some(staged) => *staged,
-                    None => continue,
-                },
-                _ => continue,
+            let content = match kind {
+                Kind::File(staged) => Some((index, *staged)),
+                Kind::HardLink(original) => {
+                    contents.get(&layout.paths.id_of(original)).copied().flatten()
+                }
+                _ => None,
             };
+            contents.insert(placement.path, content);
+            let Some((source, staged)) = content.filter(|_| placement.is_final) else { continue };
             let path = &layout.paths.path(placement.path);
             let size = staged.map_or(0, |staged| staged.size);
             let open = &|| staged.map(|staged| staging.open(staged)).transpose();
             let offer = Offer { path, size, modified: attributes.modified, open };
             let Some(Wish { mode, owner, modified }) = choose(&offer) else { continue };
-            has_new_content |= !fs::symlink_metadata(path).is_ok_and(|found| {
-                found.is_file() && compare::holds(path, &found, staged, &staging).unwrap_or(false)
-            });
+            let has_content = |path: &Path| {
+                fs::symlink_metadata(path).is_ok_and(|found| {
+                    found.is_file()
+                        && compare::holds(path, &found, staged, &staging).unwrap_or(false)
+                })
+            };
+            has_new_content |= !has_content(path);
             *attributes =
                 Attributes { mode, owner: Some(owner), modified: modified.or(attributes.modified) };
-            if let Kind::File(Some(staged)) = kind {
-                staged.has_attributes = false;
+            match (restored_at.get(&source), &*kind) {
+                (Some(first), _) => *kind = Kind::HardLink(first.clone()),
+                // A command may have replaced the original since, and a tar may link a path to itself.
+                (None, Kind::HardLink(original))
+                    if **original != *path && has_content(original) => {}
+                (None, _) => {
+                    *kind = Kind::File(staged.map(Staged::without_attributes));
+                    restored_at.insert(source, path.as_path().into());
+                }
             }
             folders.extend(path.parent().map(Path::to_owned));
             chosen.push(*placement);

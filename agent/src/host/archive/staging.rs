@@ -36,6 +36,11 @@ impl Staged {
         let has_attributes = attributes.mode & 0o400 != 0 && attributes.set(file).is_ok();
         Self { size, has_attributes, ..self }
     }
+
+    /// For a file that is to get others than the archive's.
+    pub fn without_attributes(self) -> Self {
+        Self { has_attributes: false, ..self }
+    }
 }
 
 /// Dropping it leaves nothing.

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
-use std::io::{BufRead, Cursor, Read};
+use std::io::{self, BufRead, Cursor, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -22,11 +22,15 @@ use crate::host::accounts;
 const MOST_NAMES_KEPT: usize = 1000;
 
 /// The stream from its start, if that is a tar header or the zeros that end an empty tar.
-pub(super) fn recognise(mut stream: impl Read) -> Option<impl Read> {
+pub(super) fn recognise(mut stream: impl Read) -> io::Result<Option<impl Read>> {
     let mut header = Header::new_old();
-    stream.read_exact(header.as_mut_bytes()).ok()?;
+    match stream.read_exact(header.as_mut_bytes()) {
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(None),
+        result => result?,
+    }
     let block = *header.as_bytes();
-    (tar_headers::is_header(&header) || block == [0; 512]).then(|| Cursor::new(block).chain(stream))
+    let is_tar = tar_headers::is_header(&header) || block == [0; 512];
+    Ok(is_tar.then(|| Cursor::new(block).chain(stream)))
 }
 
 pub(super) fn read(stream: impl BufRead, staging: &mut Staging) -> Result<Contents> {

@@ -70,16 +70,25 @@ pub fn replay(header: &Header, bytes: &[u8]) -> Result<Replayed> {
     if format == 1 {
         return format_1::migrate(lines);
     }
-    let mut state = State::default();
+    let mut journal = Replayed::default();
     for (number, line) in lines {
         let record =
             serde_json::from_slice(line).with_context(|| format!("line {number} is damaged"))?;
         if matches!(record, Record::Begun(_)) != (number == 1) {
             bail!("line {number} is out of place");
         }
-        state.apply(record);
+        match record {
+            // Format 3 has only added packed lists, so the other lines of format 2 stand as they are.
+            Record::Begun(begun) if format < FORMAT => {
+                journal.push(Record::Begun(Begun { format: FORMAT, ..*begun }.into()));
+            }
+            record => {
+                journal.state.apply(record);
+                journal.text.extend_from_slice(line);
+            }
+        }
     }
-    Ok(Replayed { state, text: text.to_vec() })
+    Ok(journal)
 }
 
 /// A crash tears the last line, and a power loss may leave sectors of zeros for what was not flushed.

@@ -16,7 +16,7 @@ use crate::lifecycle::request::Request;
 use crate::spec::config::{Authentication, Change};
 use crate::spec::plan::StepId;
 
-pub const FORMAT: u32 = 2;
+pub const FORMAT: u32 = 3;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "kebab-case")]

@@ -197,8 +197,8 @@ fn a_failed_update_of_format_1_keeps_its_signal_its_restart_and_its_teardown() {
 
 /// This fails if a type's form on disk has changed, which needs a new format and a migration.
 #[test]
-fn every_line_of_format_2_is_written_again_as_it_was_read() {
-    let journals = [fixture!("format-2/journal.jsonl"), fixture!("format-2/archive-packed.jsonl")];
+fn every_line_of_formats_2_and_3_is_written_again_as_it_was_read() {
+    let journals = [fixture!("format-2/journal.jsonl"), fixture!("format-3/journal.jsonl")];
     for line in journals.into_iter().flat_map(str::lines) {
         let record: Record = serde_json::from_str(line).unwrap();
         assert_eq!(serde_json::to_string(&record).unwrap(), line);
