@@ -26,6 +26,8 @@ mod template;
 pub fn main() -> std::process::ExitCode {
     #[cfg(target_os = "linux")]
     host::nss::pin();
+    #[cfg(target_os = "linux")]
+    host::heap::share();
     cli::main()
 }
 

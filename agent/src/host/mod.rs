@@ -9,6 +9,7 @@ pub mod console;
 pub mod cores;
 pub mod drain;
 pub mod flush;
+pub mod heap;
 pub mod heritage;
 pub mod identity;
 pub mod install;
