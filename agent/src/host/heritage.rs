@@ -48,6 +48,11 @@ impl Heritage {
         })
     }
 
+    /// Whether it hands nothing on. A folder that is made in such a one then has the same heritage.
+    pub fn is_plain(&self) -> bool {
+        self.group.is_none() && self.label.is_none() && self.acl.is_none() && self.flags.is_empty()
+    }
+
     pub fn has_label(&self) -> bool {
         self.label.is_some()
     }

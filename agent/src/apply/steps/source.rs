@@ -23,7 +23,10 @@ pub fn apply(source: &Source, context: &Context) -> Result<Applied> {
     let survey = placed.survey();
     applied.inspection = Some(Inspection::of(survey.first_difference.map(Vec::from_iter)));
     applied.unpacked = survey.last_modified.filter(|_| !keeps_times);
-    applied.paths.extend(placed.paths().map(|path| path_text::encode(&path)));
+    // Nothing remembers what cfn-init has unpacked.
+    if context.exact {
+        applied.paths.extend(placed.paths().map(|path| path_text::encode(&path)));
+    }
     Ok(applied)
 }
 

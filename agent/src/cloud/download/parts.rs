@@ -19,9 +19,6 @@ use crate::cloud::http::{self, Attempt, AttemptError, Response, Retries, Retry};
 /// Below this, more connections cost more than they bring.
 pub const SPLIT_FROM: u64 = 8 << 20;
 const PART_SIZES: Range<u64> = (4 << 20)..(8 << 20);
-const CONNECTIONS: usize = 8;
-/// S3 is made for many connections. Another server may refuse them, or hold them against us.
-const S3_CONNECTIONS: usize = 16;
 /// For a download that no step is waiting for yet; the step will start it again.
 const PREFETCH_RETRY_LIMIT: Duration = Duration::from_secs(20);
 
@@ -46,15 +43,14 @@ impl<'a> Parts<'a> {
         job: &'a Job,
         spool: &'a Spool,
         head: &Opened,
-        may_split: bool,
+        connections: usize,
     ) -> Self {
         let length = head.length();
         let takes_ranges =
             head.response.header("accept-ranges") == Some("bytes") && length.is_some();
         let etag = head.strong_etag().filter(|_| takes_ranges).map(str::to_owned);
-        let connections = if head.from_s3 { S3_CONNECTIONS } else { CONNECTIONS };
         let part_size = match length {
-            Some(length) if may_split && etag.is_some() && length >= SPLIT_FROM => {
+            Some(length) if connections > 1 && etag.is_some() && length >= SPLIT_FROM => {
                 length.div_ceil(connections as u64).clamp(PART_SIZES.start, PART_SIZES.end)
             }
             _ => u64::MAX,

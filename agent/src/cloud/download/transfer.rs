@@ -29,6 +29,11 @@ const MD5_ATTEMPTS: u32 = 5;
 const PIN_ATTEMPTS: u32 = 3;
 /// An object that seems to change this often is more likely on servers that disagree about ranges.
 const SPLIT_ATTEMPTS: u32 = 2;
+const CONNECTIONS: usize = 8;
+/// S3 is made for many connections. Another server may refuse them, or hold them against us.
+const S3_CONNECTIONS: usize = 16;
+/// These bring as much as one core can hash. More would only fill their buffers.
+const HASHED_S3_CONNECTIONS: usize = 12;
 
 pub fn run(opener: &Opener, job: &Job) {
     // Whoever waits for this job must hear of its end, whatever that is.
@@ -105,8 +110,14 @@ impl Transfer<'_> {
             (pin.is_none() && encoding.is_none()).then(|| Arc::clone(&spool)),
         );
 
-        let parts =
-            Parts::new(self.opener, self.job, &spool, &opened, self.bodies < SPLIT_ATTEMPTS);
+        let is_hashed = md5.is_some() || pin.is_some();
+        let connections = match (opened.from_s3, is_hashed) {
+            _ if self.bodies >= SPLIT_ATTEMPTS => 1,
+            (true, true) => HASHED_S3_CONNECTIONS,
+            (true, false) => S3_CONNECTIONS,
+            (false, _) => CONNECTIONS,
+        };
+        let parts = Parts::new(self.opener, self.job, &spool, &opened, connections);
         self.bodies += 1;
         let digests = || Digests::of(spool.hasher_reader(), md5.is_some(), pin.is_some());
         let digests = std::thread::scope(|scope| {
@@ -114,7 +125,6 @@ impl Transfer<'_> {
             let _guard = guard;
             // Hashing a large object takes as long as fetching it, so it follows the bytes as they come.
             let mut follower = None;
-            let is_hashed = md5.is_some() || pin.is_some();
             if is_hashed && length.is_some_and(|length| length >= SPLIT_FROM) {
                 let follow = || {
                     hurry_this_thread();

@@ -1,6 +1,7 @@
 //! Moves checked members to their places. Each file appears whole, with its owner and mode.
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, symlink};
@@ -14,8 +15,9 @@ use nix::sys::stat::{FchmodatFlags, Mode, fchmodat, mknod};
 use super::attributes::Attributes;
 use super::layout::Layout;
 use super::member::{Kind, Member};
+use super::path_tree::PathId;
 use super::placed::{Placed, Shape};
-use super::staging::{Staged, Staging, copy_keeping_holes};
+use super::staging::{PlainRoom, Staged, Staging, copy_keeping_holes};
 use crate::host::atomic::{self, Draft};
 use crate::host::{cores, label};
 
@@ -25,17 +27,7 @@ const OWNER_ALL: u32 = 0o700;
 const MOST_FLUSHED_SINGLY: usize = 8;
 
 pub(super) fn all(mut layout: Layout, mut staging: Staging) -> Result<Placed> {
-    let members = layout.placements.iter().filter_map(|placement| layout.member(placement));
-    let files = members.filter(|member| matches!(member.kind, Kind::File(_)));
-    let flush_each = files.count() <= MOST_FLUSHED_SINGLY;
-    for placement in &layout.placements {
-        let path = &layout.paths.path(placement.path);
-        match placement.member.map(|index| &mut layout.members[index as usize]) {
-            None => make_folder(path).with_context(|| failed(path))?,
-            Some(member) => prepare(path, member, placement.replaces, flush_each, &mut staging)
-                .with_context(|| failed(path))?,
-        }
-    }
+    let unfinished = prepare_all(&mut layout, &mut staging)?;
     // A power loss must not leave a name without its content.
     staging.flush()?;
     let mut hard_links = Vec::new();
@@ -51,7 +43,7 @@ pub(super) fn all(mut layout: Layout, mut staging: Staging) -> Result<Placed> {
         put(path, kind, *attributes, &staging).with_context(|| failed(path))?;
     }
     drop(staging);
-    finish_folders(&layout)?;
+    finish_folders(&layout, unfinished)?;
     Ok(Placed::new(layout, hard_links.into_iter().collect()))
 }
 
@@ -59,21 +51,61 @@ fn failed(path: &Path) -> String {
     format!("could not write {}", path.display())
 }
 
-/// Does all for a member that can be done before anything is replaced.
+/// Does all that can be done before anything is replaced. Returns the folders that lack their last mode.
+fn prepare_all(layout: &mut Layout, staging: &mut Staging) -> Result<Vec<(PathId, Attributes)>> {
+    let members = layout.placements.iter().filter_map(|placement| layout.member(placement));
+    let files = members.filter(|member| matches!(member.kind, Kind::File(_)));
+    let flush_each = files.count() <= MOST_FLUSHED_SINGLY;
+    let (mut rooms_of_new_folders, mut unfinished) = (HashMap::new(), Vec::new());
+    for placement in &layout.placements {
+        let path = &layout.paths.path(placement.path);
+        let room = rooms_of_new_folders.get(&layout.paths.parent(placement.path)).copied();
+        let Some(index) = placement.member else {
+            make_folder(path).with_context(|| failed(path))?;
+            let room = room.or_else(|| staging.plain_room_for(atomic::folder_of(path)));
+            rooms_of_new_folders.extend(room.map(|room| (placement.path, room)));
+            continue;
+        };
+        let member = &mut layout.members[index as usize];
+        if !matches!(member.kind, Kind::Folder) {
+            prepare(path, member, placement.replaces, flush_each, room, staging)
+                .with_context(|| failed(path))?;
+            continue;
+        }
+        let attributes = member.attributes;
+        prepare_folder(path, attributes, staging).with_context(|| failed(path))?;
+        if attributes.mode & libc::S_ISGID != 0 {
+            rooms_of_new_folders.remove(&placement.path);
+        }
+        if placement.is_final && attributes.mode & OWNER_ALL != OWNER_ALL {
+            unfinished.push((placement.path, attributes));
+        }
+    }
+    Ok(unfinished)
+}
+
+/// Until it is filled, its owner must be able to write.
+fn prepare_folder(path: &Path, attributes: Attributes, staging: &mut Staging) -> io::Result<()> {
+    let (found, mode) = (fs::symlink_metadata(path)?, attributes.mode | OWNER_ALL);
+    let has_owner = attributes.owner.is_none_or(|owner| owner == (found.uid(), found.gid()));
+    if has_owner && found.mode() == libc::S_IFDIR | mode {
+        return Ok(());
+    }
+    staging.forget_last_folder();
+    set_on_folder(path, Attributes { mode, modified: None, ..attributes })
+}
+
 fn prepare(
     path: &Path,
     Member { kind, attributes }: &mut Member,
     replaces: bool,
     flush_each: bool,
+    room: Option<PlainRoom>,
     staging: &mut Staging,
 ) -> Result<()> {
     match kind {
-        Kind::Folder => {
-            let mode = attributes.mode | OWNER_ALL;
-            set_on_folder(path, Attributes { mode, modified: None, ..*attributes })?;
-        }
         Kind::File(content) => {
-            let staged = *content.insert(staging.bring_near(*content, path)?);
+            let staged = *content.insert(staging.bring_near(*content, path, room)?);
             if !flush_each {
                 staging.include_in_flush(staged);
             }
@@ -99,13 +131,13 @@ fn prepare(
         Kind::Link(_) if replaces && fs::symlink_metadata(path).is_ok_and(|old| old.is_dir()) => {
             fs::remove_dir(path)?
         }
-        Kind::Link(_) | Kind::HardLink(_) | Kind::Node { .. } => {}
+        Kind::Folder | Kind::Link(_) | Kind::HardLink(_) | Kind::Node { .. } => {}
     }
     Ok(())
 }
 
 /// A folder's time changes with its content, and its mode may forbid writing.
-fn finish_folders(layout: &Layout) -> Result<()> {
+fn finish_folders(layout: &Layout, mut unfinished: Vec<(PathId, Attributes)>) -> Result<()> {
     cores::find_map(layout.portions(), |portion| {
         for (path, member) in layout.finals(portion) {
             if let (Kind::Folder, Some(time)) = (&member.kind, member.attributes.modified) {
@@ -114,19 +146,11 @@ fn finish_folders(layout: &Layout) -> Result<()> {
         }
         None::<()>
     });
-    let mut closed = Vec::new();
-    for placement in layout.placements.iter().filter(|placement| placement.is_final) {
-        if let Some(Member { kind: Kind::Folder, attributes }) = layout.member(placement)
-            && attributes.mode & OWNER_ALL != OWNER_ALL
-        {
-            closed.push((placement.path, attributes));
-        }
-    }
     // From the inside out, while each can still be reached.
-    closed.sort_by_key(|(path, _)| Reverse(*path));
-    for (path, attributes) in closed {
+    unfinished.sort_by_key(|(path, _)| Reverse(*path));
+    for (path, attributes) in unfinished {
         let path = &layout.paths.path(path);
-        set_on_folder(path, *attributes).with_context(|| failed(path))?;
+        set_on_folder(path, attributes).with_context(|| failed(path))?;
     }
     Ok(())
 }

@@ -43,6 +43,10 @@ impl Staged {
     }
 }
 
+/// The room for a folder that hands nothing on, and so also for the folders that are made in it.
+#[derive(Clone, Copy)]
+pub(super) struct PlainRoom(u32);
+
 /// Dropping it leaves nothing.
 pub(super) struct Staging {
     target: PathBuf,
@@ -120,6 +124,18 @@ impl Staging {
         Ok(room)
     }
 
+    /// For when a folder gets another mode or group, and so may hand on something else.
+    pub fn forget_last_folder(&mut self) {
+        self.last = None;
+    }
+
+    pub fn plain_room_for(&self, folder: &Path) -> Option<PlainRoom> {
+        let mut plain = (0..).zip(&self.rooms).filter(|(_, it)| it.heritage.is_plain()).peekable();
+        plain.peek()?;
+        let heritage = Heritage::of(folder).ok()?;
+        plain.find(|(_, room)| room.heritage == heritage).map(|(room, _)| PlainRoom(room))
+    }
+
     fn create_in(&mut self, room: u32) -> io::Result<(Staged, File)> {
         self.count += 1;
         let staged = Staged { room, number: self.count, size: 0, has_attributes: false };
@@ -127,8 +143,17 @@ impl Staging {
     }
 
     /// Gives a file in the room for `path`: this one, a copy if the hint was wrong, or an empty one.
-    pub fn bring_near(&mut self, staged: Option<Staged>, path: &Path) -> Result<Staged> {
-        let room = self.room_for(atomic::folder_of(path))?;
+    /// `known` spares the look at the path's folder.
+    pub fn bring_near(
+        &mut self,
+        staged: Option<Staged>,
+        path: &Path,
+        known: Option<PlainRoom>,
+    ) -> Result<Staged> {
+        let room = match known {
+            Some(PlainRoom(room)) => room,
+            None => self.room_for(atomic::folder_of(path))?,
+        };
         let Some(staged) = staged else { return Ok(self.create_in(room)?.0) };
         if room == staged.room {
             return Ok(staged);
