@@ -169,17 +169,20 @@ fn another_hosts_journal_counts_as_none_even_if_it_is_damaged() {
 }
 
 #[test]
-fn format_1_says_the_same_once_it_has_been_written_as_format_2() {
+fn an_earlier_format_says_the_same_once_it_has_been_written_in_todays() {
     for text in [
         fixture!("format-1/finished.jsonl"),
         fixture!("format-1/interrupted.jsonl"),
         fixture!("format-1/failed-update.jsonl"),
         fixture!("format-1/parked.jsonl"),
+        fixture!("format-2/journal.jsonl"),
+        fixture!("format-2/archive.jsonl"),
+        fixture!("format-2/update/journal.jsonl"),
     ] {
         let mut journal = load(Store::Main, text.as_bytes()).unwrap().for_writing();
         journal.sync();
         let written = String::from_utf8(journal.disk.read(Store::Main).unwrap().unwrap()).unwrap();
-        assert!(written.contains("\"format\":2"));
+        assert!(written.contains(&format!("\"format\":{FORMAT}")));
         assert_eq!(format!("{:?}", state_of(&written)), format!("{:?}", state_of(text)));
     }
 }
