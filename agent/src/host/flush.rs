@@ -52,8 +52,8 @@ fn may_have_been_written(options: &str) -> bool {
     options.split(',').any(|option| matches!(option, "rw" | "errors=remount-ro"))
 }
 
-fn file_system_of(folder: &File) -> io::Result<()> {
-    match nix::unistd::syncfs(folder) {
+pub fn file_system_of(file: &File) -> io::Result<()> {
+    match nix::unistd::syncfs(file) {
         // A sandbox may lack or forbid the call, which says nothing of the disk.
         Err(Errno::ENOSYS | Errno::EPERM) => nix::unistd::sync(),
         result => result?,

@@ -30,7 +30,7 @@ pub(super) fn all(mut layout: Layout, mut staging: Staging) -> Result<Placed> {
     let unfinished = prepare_all(&mut layout, &mut staging)?;
     // A power loss must not leave a name without its content.
     staging.flush()?;
-    let mut hard_links = Vec::new();
+    let mut hard_links = HashMap::new();
     for placement in &layout.placements {
         let Some(Member { kind, attributes }) = layout.member(placement) else { continue };
         if matches!(kind, Kind::Folder) {
@@ -38,13 +38,13 @@ pub(super) fn all(mut layout: Layout, mut staging: Staging) -> Result<Placed> {
         }
         let path = &layout.paths.path(placement.path);
         if let Kind::HardLink(original) = kind {
-            hard_links.push((placement.path, Shape::at(original).with_context(|| failed(path))?));
+            hard_links.insert(placement.path, Shape::at(original).with_context(|| failed(path))?);
         }
         put(path, kind, *attributes, &staging).with_context(|| failed(path))?;
     }
     drop(staging);
     finish_folders(&layout, unfinished)?;
-    Ok(Placed::new(layout, hard_links.into_iter().collect()))
+    Ok(Placed::new(layout, hard_links))
 }
 
 fn failed(path: &Path) -> String {

@@ -16,6 +16,7 @@ use nix::sys::statvfs::statvfs;
 use super::body::Body;
 use super::setting;
 use crate::host::atomic::{self, Draft};
+use crate::host::flush;
 use crate::host::heritage::Heritage;
 use crate::spec::config::File;
 use crate::spec::plan::{Action, Step};
@@ -92,7 +93,7 @@ fn write_all(batch: &[&File]) -> Result<Vec<Option<Flushed>>> {
     for Flushed { file, made_in } in written.iter().flatten() {
         if !flushed.contains(&made_in) {
             // Linux reports a lost write only once, so this error must not be passed over.
-            nix::unistd::syncfs(file).context("could not flush the disk, so data may be lost")?;
+            flush::file_system_of(file).context("could not flush the disk, so data may be lost")?;
             flushed.push(made_in);
         }
     }
